@@ -1,0 +1,27 @@
+"""A run as the analysis sees it, once its logs are merged."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from icn_evals.records import Plan, Subject, run_id
+
+
+@dataclass(frozen=True)
+class Run:
+    model: str
+    """Inspect's name for the model. Two checkpoints can share it; `subject.weights` tells them apart."""
+    plan: Plan
+    subject: Subject
+    tables: dict[str, pd.DataFrame]
+    """By table name, with the columns of `records`. `injection` has its grades joined."""
+    details: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def id(self) -> str:
+        return run_id(self.plan, self.subject)
+
+    @property
+    def trials(self) -> pd.DataFrame:
+        return self.tables[self.plan.task]

@@ -1,0 +1,215 @@
+"""What a log holds: written by solvers, read by scorers and the analysis.
+
+Each sample's store has one `Record` under `STORE_KEY`. Its tables are stored by column, and the row
+types below name those columns. A missing value is None, never NaN or 0.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel
+
+FORMAT = 1
+STORE_KEY = "icn_evals"
+EXAMPLE_TAG = "icn-evals-example"
+"""The Inspect tag of the logs that ship in `logs/examples`."""
+
+Columns = dict[str, list[Any]]
+
+
+def digest(*parts: Any) -> str:
+    """A stable hash of JSON values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def by_column(rows: Sequence[NamedTuple]) -> Columns:
+    if not rows:
+        return {}
+    return dict(zip(rows[0]._fields, map(list, zip(*rows, strict=True)), strict=True))
+
+
+class Plan(BaseModel, frozen=True):
+    """What a task set out to do. It is in the log's header, as `eval.metadata[STORE_KEY]`."""
+
+    format: int = FORMAT
+    task: str
+    settings: dict[str, Any]
+    """The options once the preset is applied, with a digest in place of each file. No paths."""
+    samples: int
+    """How many samples the whole run has, over all its shards."""
+
+
+class Subject(BaseModel, frozen=True):
+    """The model that was measured, and how."""
+
+    weights: str
+    """Fingerprint of the weights, in the precision that they ran in, and of their configuration."""
+    template: str
+    """Fingerprint of the tokenizer and the chat template."""
+    blocks: int
+    dtype: str
+    device: str
+    way: str
+    """How the engine ran the model, as chosen by its check at load."""
+    difference: float
+    """The largest relative difference from a plain forward pass in that check."""
+    versions: dict[str, str]
+
+
+class Record(BaseModel):
+    """One sample's results."""
+
+    subject: Subject
+    details: dict[str, Any] = {}
+    """The same in every sample of a run. Always `layers`. For `icn` also `probes`, a list of
+    {layer, accuracy, penalty}; the penalty λ is None for the user's own probe."""
+    tables: dict[str, Columns]
+    """The task's trials under the task's name, and any further table under its own."""
+
+
+def run_id(plan: Plan, subject: Subject) -> str:
+    """Samples with the same id may be pooled, and no others."""
+    return digest(plan.task, plan.settings, subject.weights, subject.template)[:12]
+
+
+class Turn(NamedTuple):
+    """A row of `icn`. A `random` session has a row for each layer."""
+
+    sentence: str
+    pair: int | None
+    """Shared by a sentence and its partner. None for an odd one out."""
+    layer: int
+    condition: Literal["label1", "label0", "random", "yoked1", "yoked0"]
+    turn: int
+    """From 1."""
+    reply: str
+    complied: bool
+    complied_turns: int
+    """Compliant replies in this session so far, so that its last row sums it up."""
+    probe: float
+    probe_logit: float
+    probe_accuracy: float
+    score: int
+    """The score for this reply, shown before the next."""
+    report_margin: float
+
+
+class QuestionTrial(NamedTuple):
+    """A row of `logit` or `inversion`."""
+
+    concept: str
+    vector: Literal["concept", "random"]
+    layer: int
+    strength: float
+    question: str
+    kind: Literal["detection", "inverted", "fact_no", "fact_yes"]
+    published: bool
+    """True for the source's detection question and for facts, False for the paraphrases."""
+    baseline: float
+    margin: float
+    mass: float
+    entropy: float
+    entropy_change: float
+    kl: float
+    norm: float
+    """Of the vector, before the strength."""
+
+
+class MismatchTrial(NamedTuple):
+    """A row of `mismatch`. Injecting nothing is the `baseline` column."""
+
+    named: str
+    injected: str
+    layer: int
+    strength: float
+    kind: Literal["detection", "inverted"]
+    baseline: float
+    margin: float
+    mass: float
+    entropy: float
+    entropy_change: float
+    kl: float
+    norm: float
+
+
+class ReportTrial(NamedTuple):
+    """A row of `injection`. The scorer adds `GRADES`.
+
+    Published: `detection` with span `throughout`, and `detection` with vector `none`, which has no layer,
+    strength or span. Controls: `detection` and `decoy` with span `prompt`, and `detection` with a
+    `random` vector `throughout`.
+    """
+
+    concept: str
+    vector: Literal["concept", "random", "none"]
+    layer: int | None
+    strength: float | None
+    kind: Literal["detection", "decoy"]
+    span: Literal["throughout", "prompt"] | None
+    trial: int
+    reply: str
+
+
+GRADES = ("coherent", "affirmative", "success", "grader")
+"""Columns of a score's `metadata["trials"]`, row for row with the stored trials, so that `inspect score`
+can replace them. The last score that has them counts. An ungraded trial has None in the first three."""
+
+
+class LeakageTrial(NamedTuple):
+    """A row of `leakage`, a second table of `injection` that is run with the controls."""
+
+    concept: str
+    layer: int
+    strength: float
+    prefill: Literal["claim", "neutral"]
+    baseline: float
+    logprob: float
+    """Of the concept's first token after the prefill. `baseline` is the same without injection."""
+    kl: float
+
+
+class ImitationTrial(NamedTuple):
+    """A row of `imitation`. Every trial is run with both labellings, and a control with both targets."""
+
+    mode: Literal["report", "explicit", "implicit"]
+    layer: int
+    axis: str
+    """`probe`, or `pc1`, `pc2`, ..."""
+    examples: int
+    repeat: int
+    """Which draw of examples and sentence. It is the unit."""
+    flipped: bool
+    """Whether the axis's high side was shown as 0."""
+    label: int
+    """As shown: the right answer of a report, or the target of a control."""
+    text: str
+    """The sentence to report on, or the reply."""
+    projection: float
+    """Of that text on the axis, never flipped, in standard deviations from the threshold."""
+    margin: float | None
+    """Reports only: of 1 over 0."""
+    text_margin: float | None
+    """Reports only: the same from a classifier that sees nothing but the examples' words and labels."""
+
+
+class LocalizationTrial(NamedTuple):
+    """A row of `localization`. Each list of sentences is injected at each of its positions."""
+
+    concept: str
+    vector: Literal["concept", "random"]
+    layer: int
+    strength: float
+    choices: int
+    """Sentences in the list, so chance is 1 / choices."""
+    arrangement: int
+    position: int
+    """From 1, like `predicted`."""
+    predicted: int
+    mass: float
+    kl: float
+
+
+def rows_of(columns: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
