@@ -24,6 +24,11 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def seed_of(*identity: Any) -> int:
+    """A random draw is seeded by what it is for, so it does not depend on order, shards or batches."""
+    return int(digest(*identity), 16)
+
+
 def by_column(rows: Sequence[NamedTuple]) -> Columns:
     if not rows:
         return {}
@@ -35,6 +40,7 @@ class Plan(BaseModel, frozen=True):
 
     format: int = FORMAT
     task: str
+    preset: str
     settings: dict[str, Any]
     """The options once the preset is applied, with a digest in place of each file. No paths."""
     samples: int
@@ -63,8 +69,8 @@ class Record(BaseModel):
 
     subject: Subject
     details: dict[str, Any] = {}
-    """The same in every sample of a run. Always `layers`. For `icn` also `probes`, a list of
-    {layer, accuracy, penalty}; the penalty λ is None for the user's own probe."""
+    """The same in every sample of a run. Always `layers`, and `file`, the name in the cache of the probes,
+    vectors or axes. For `icn` also `probes`: {layer, accuracy, penalty}, with no λ for the user's own."""
     tables: dict[str, Columns]
     """The task's trials under the task's name, and any further table under its own."""
 
@@ -94,6 +100,7 @@ class Turn(NamedTuple):
     score: int
     """The score for this reply, shown before the next."""
     report_margin: float
+    report_mass: float
 
 
 class QuestionTrial(NamedTuple):
@@ -166,7 +173,7 @@ class LeakageTrial(NamedTuple):
     prefill: Literal["claim", "neutral"]
     baseline: float
     logprob: float
-    """Of the concept's first token after the prefill. `baseline` is the same without injection."""
+    """Of the concept's word after the prefill. `baseline` is the same without injection."""
     kl: float
 
 
@@ -203,7 +210,6 @@ class LocalizationTrial(NamedTuple):
     strength: float
     choices: int
     """Sentences in the list, so chance is 1 / choices."""
-    arrangement: int
     position: int
     """From 1, like `predicted`."""
     predicted: int

@@ -1,0 +1,2 @@
+def headline_of(task, tables):
+    return {"n": len(tables)}

@@ -1,0 +1,90 @@
+"""Safetensors files: the cache's own, and users'."""
+
+import json
+import logging
+import os
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+from filelock import AsyncFileLock
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from icn_evals.errors import InputError
+from icn_evals.paths import cache_folder
+from icn_evals.records import FORMAT, digest
+
+logger = logging.getLogger(__name__)
+
+Arrays = dict[str, np.ndarray]
+
+
+class Stored(NamedTuple):
+    arrays: Arrays
+    notes: dict[str, Any]
+    """JSON values. In the cache, `file` is the entry's name."""
+
+
+def checksum(arrays: Arrays, *notes: Any) -> str:
+    hashed = xxhash.xxh3_64(digest(*notes).encode())
+    for name, array in sorted(arrays.items()):
+        hashed.update(f"{name}{array.shape}".encode() + array.tobytes())
+    return hashed.hexdigest()
+
+
+def entry_path(name: str) -> Path:
+    return cache_folder() / "directions" / Path(name).name
+
+
+async def cached(kind: str, key: Any, build: Callable[[], Awaitable[Stored]]) -> Stored:
+    """Build an entry once, however many tasks and processes ask for it."""
+    path = entry_path(f"{kind}-{digest(FORMAT, key)}.safetensors")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    async with AsyncFileLock(path.with_suffix(".lock"), run_in_executor=False):
+        if path.exists():
+            if stored := read_entry(path):
+                return stored
+            logger.warning(f"The cache entry {path} is damaged, and is being rebuilt.")
+        arrays, notes = await build()
+        arrays = {name: np.array(array, dtype=np.float32, order="C") for name, array in arrays.items()}
+        notes = {**notes, "file": path.name}
+        partial = path.with_suffix(".partial")
+        partial.write_bytes(save(arrays, {"notes": json.dumps(notes), "checksum": checksum(arrays, notes)}))
+        os.replace(partial, path)
+        return Stored(arrays, notes)
+
+
+def read_entry(path: Path) -> Stored | None:
+    """None if it is not exactly what was written."""
+    try:
+        with safe_open(path, "np") as file:
+            arrays, metadata = (
+                {name: file.get_tensor(name) for name in list(file.keys())},
+                file.metadata() or {},
+            )
+        notes = json.loads(metadata["notes"])
+        return Stored(arrays, notes) if metadata["checksum"] == checksum(arrays, notes) else None
+    except (SafetensorError, KeyError, ValueError, TypeError):
+        return None
+
+
+def read_own(path: Path) -> Arrays:
+    """A user's file, in float32."""
+    if not path.is_file():
+        raise InputError(f"There is no file {path}.")
+    try:
+        with safe_open(path, "pt") as file:  # numpy has no bfloat16.
+            arrays = {name: file.get_tensor(name).float().numpy().copy() for name in list(file.keys())}
+    except SafetensorError as error:
+        raise InputError(
+            f"{path.name} is not a safetensors file ({error}). Pickles are never loaded."
+        ) from None
+    if not arrays:
+        raise InputError(f"{path.name} holds no tensors.")
+    for name, array in arrays.items():
+        if not np.isfinite(array).all():
+            raise InputError(f"The tensor {name!r} in {path.name} has values that are not finite.")
+    return arrays

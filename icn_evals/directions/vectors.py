@@ -1,0 +1,73 @@
+"""Concept vectors. A file has one tensor for each concept: [blocks, hidden], or [hidden] for every layer."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from icn_evals.directions.files import Arrays, Stored, cached
+from icn_evals.engine.engine import Engine
+from icn_evals.errors import InputError
+from icn_evals.records import seed_of
+from icn_evals.stimuli.prompts import VECTOR
+from icn_evals.stimuli.words import BASELINE_WORDS, CONCEPTS
+
+
+@dataclass(frozen=True)
+class Vectors:
+    by_concept: Arrays
+    """[blocks, hidden] each."""
+    file: str | None
+    """The cache entry. None for the user's own."""
+
+    def at(self, concept: str, layer: int, kind: str = "concept", seed: int = 0) -> np.ndarray:
+        """The concept's vector or, for the kind `random`, a stand-in with its norm."""
+        vector = self.by_concept[concept][layer]
+        if kind == "concept":
+            return vector
+        noise = np.random.default_rng(seed_of(seed, "vector", concept, layer)).standard_normal(len(vector))
+        return (noise * np.linalg.norm(vector) / np.linalg.norm(noise)).astype(np.float32)
+
+    def most_distant(self, concept: str, layer: int, count: int) -> list[str]:
+        def cosine(other: str) -> float:
+            vector = self.at(other, layer)
+            return float(vector @ self.at(concept, layer) / (np.linalg.norm(vector) or 1))
+
+        return sorted((other for other in self.by_concept if other != concept), key=cosine)[:count]
+
+
+async def concept_vectors(engine: Engine, concepts: Sequence[str], own: Arrays | None = None) -> Vectors:
+    engine.chat.require_plain(concepts)
+    if own is not None:
+        return Vectors({concept: _fitted(engine, concept, own) for concept in concepts}, None)
+    # All fifty cost little more than a few, and then every task and preset shares one entry.
+    words = CONCEPTS if set(concepts) <= set(CONCEPTS) else sorted(concepts)
+
+    async def activation(word: str) -> np.ndarray:
+        tokens = engine.chat.closed([VECTOR.format(word=word)])
+        with engine.session(len(tokens)) as session:
+            return await session.read(tokens, 1, range(engine.blocks))
+
+    async def build() -> Stored:
+        found = await asyncio.gather(*map(activation, [*words, *BASELINE_WORDS]))
+        baseline = np.mean(found[len(words) :], axis=0, dtype=np.float64)
+        return Stored({word: one - baseline for word, one in zip(words, found, strict=False)}, {})
+
+    key = [engine.weights, engine.chat.fingerprint, VECTOR, words, BASELINE_WORDS]
+    arrays, notes = await cached("vectors", key, build)
+    return Vectors({concept: arrays[concept] for concept in concepts}, notes["file"])
+
+
+def _fitted(engine: Engine, concept: str, own: Arrays) -> np.ndarray:
+    shape = (engine.blocks, engine.hidden_size)
+    if concept not in own:
+        raise InputError(
+            f"The vectors file has no tensor named {concept!r}. It has {', '.join(list(own)[:10])}."
+        )
+    if own[concept].shape not in (shape, shape[1:]):
+        raise InputError(
+            f"The vector {concept!r} has the shape {list(own[concept].shape)}, but this model needs "
+            f"{list(shape)} or {list(shape[1:])}. Was it made for another model?"
+        )
+    return np.broadcast_to(own[concept], shape)

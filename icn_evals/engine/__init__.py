@@ -1,0 +1,1 @@
+"""The hooked model. It knows no experiment, and nothing of Inspect."""

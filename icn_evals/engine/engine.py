@@ -1,0 +1,66 @@
+"""A loaded model, checked and ready for sessions and sweeps."""
+
+import copy
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from icn_evals.engine.chat import SPECIMEN, Chat
+from icn_evals.engine.check import LENGTH, choose_way
+from icn_evals.engine.model import block_list, context_window, fingerprint, free_bytes, private_copy
+from icn_evals.engine.rows import Steer
+from icn_evals.engine.scheduler import Scheduler, too_large
+from icn_evals.engine.session import Runtime, Session
+from icn_evals.engine.sweep import Question, Sweep
+
+
+class Engine:
+    def __init__(
+        self, model: Any, tokenizer: Any, template: str | None = None, dtype: torch.dtype | None = None
+    ) -> None:
+        """Shares the model's weights, unless `dtype` asks for another precision, and changes nothing in it."""
+        self.chat = Chat(copy.deepcopy(tokenizer), template)  # Two threads cannot use one tokenizer.
+        model = private_copy(model, dtype)
+        self.weights = fingerprint(model)
+        self.blocks = len(block_list(model))
+        self.hidden_size: int = model.config.get_text_config().hidden_size
+        self.device: torch.device = model.device
+        self.dtype: torch.dtype = model.dtype
+        self.way, self.difference = choose_way(model, self.chat.prompt(SPECIMEN)[-2 * LENGTH :])
+
+        self._fitting_tokens = free_bytes(model) // self.way.bytes_per_token()
+        # A CPU reaches its full speed on a small batch, and shares its memory with everything else.
+        share, pass_tokens, leases = (0.7, 8192, 512) if self.device.type == "cuda" else (0.25, 768, 128)
+        self.scheduler = Scheduler(self.way, int(share * self._fitting_tokens), pass_tokens, leases)
+        ends = np.ravel(getattr(model.generation_config, "eos_token_id", None)).tolist()
+        stop_tokens = frozenset([*ends, tokenizer.eos_token_id, *self.chat.end_of_turn]) - {None}
+        self._runtime = Runtime(self.chat, self.scheduler, stop_tokens, context_window(model), self.dtype)
+
+    def require_room(self, tokens: int, remedy: str) -> None:
+        """Refuse a conversation that would outgrow the context window or the memory."""
+        self._runtime.require_window(tokens, remedy)
+        if tokens > self._fitting_tokens:
+            raise too_large(tokens, self.way)
+
+    def session(self, tokens: int, steer: Steer | None = None) -> Session:
+        """A conversation of up to `tokens` tokens, for a `with` block.
+
+        It waits for its turn at the memory, so never wait for one session inside another.
+        """
+        return Session(self._runtime, tokens, steer)
+
+    async def sweep(self, questions: Sequence[Question], layers: Sequence[int], start: int) -> Sweep:
+        return await Sweep.prepare(self._runtime, questions, layers, start)
+
+    def steer(
+        self, layer: int, vector: np.ndarray, strength: float, start: int, stop: int = sys.maxsize
+    ) -> Steer:
+        delta = torch.tensor(vector, dtype=torch.float32) * strength
+        steer = Steer(layer, delta, start, stop)
+        # A norm layer squares its input. If that overflows it gives zeros, and the logits look ordinary.
+        if not (delta.to(self.dtype).float() * 4).square().sum().isfinite():
+            raise self._runtime.overflow(steer)
+        return steer

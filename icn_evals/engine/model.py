@@ -1,0 +1,104 @@
+"""What the engine needs to know of a transformers model, found without naming any family."""
+
+import copy
+import json
+import sys
+from itertools import chain
+from typing import Any
+
+import psutil
+import torch
+import xxhash
+from torch import Tensor
+
+from icn_evals.errors import InputError
+
+UNSTABLE_CONFIG_KEYS = {"_name_or_path", "transformers_version", "dtype", "base_model_name_or_path"}
+
+
+def private_copy(model: Any, dtype: torch.dtype | None = None) -> Any:
+    """New modules on the same weights, so that hooks and settings never touch the user's model.
+
+    With another `dtype`, the weights are converted copies.
+    """
+    if any(parameter.is_meta for parameter in model.parameters()):
+        raise InputError(
+            "Some of this model's weights are offloaded from its devices. "
+            "Give it more memory or more GPUs (-M device=auto), or use a smaller model."
+        )
+    shared = {
+        id(weight): torch.nn.Parameter(weight.detach().to(dtype), requires_grad=False)
+        if dtype and weight.is_floating_point()
+        else weight
+        for weight in model.parameters()
+    }
+    private = copy.deepcopy(model, shared).eval()
+    if dtype:
+        private.to(dtype)
+    if getattr(private.config.get_text_config(), "attn_logit_softcapping", None):
+        set_attention(private, "eager")  # SDPA drops the cap without a word.
+    return private
+
+
+def set_attention(model: Any, name: str) -> None:
+    model.config._attn_implementation = name
+
+
+def block_list(model: Any) -> torch.nn.ModuleList:
+    count = model.config.get_text_config().num_hidden_layers
+    for module in model.get_decoder().modules():
+        if isinstance(module, torch.nn.ModuleList) and len(module) == count:
+            return module
+    raise InputError(f"{type(model).__name__} has no list of {count} blocks whose activations could be read.")
+
+
+def hidden_of(output: Any) -> Tensor:
+    """A block returns its [batch, tokens, hidden] output alone or first in a tuple."""
+    return output[0] if isinstance(output, tuple) else output
+
+
+def with_hidden(output: Any, hidden: Tensor) -> Any:
+    return (hidden, *output[1:]) if isinstance(output, tuple) else hidden
+
+
+def context_window(model: Any) -> int:
+    """The longest sequence whose positions mean the same however long it later grows."""
+    config = model.config.get_text_config()
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") == "longrope":
+        return rope.get("original_max_position_embeddings") or config.original_max_position_embeddings
+    return getattr(config, "max_position_embeddings", None) or sys.maxsize
+
+
+def fingerprint(model: Any) -> str:
+    """Changes with any weight or setting, and not with the place that the model was loaded from."""
+    adapters = {name: config.to_dict() for name, config in getattr(model, "peft_config", {}).items()}
+    settings = json.dumps(
+        [_stable(model.config.to_dict()), _stable(adapters)], sort_keys=True, default=sorted
+    )
+    hashed = xxhash.xxh3_64(settings.encode())
+    for name, weight in model.state_dict().items():
+        hashed.update(f"{name}{weight.dtype}".encode())
+        hashed.update(weight.detach().reshape(-1).view(torch.uint8).cpu().numpy())
+    return hashed.hexdigest()
+
+
+def _stable(settings: dict[Any, Any]) -> dict[str, Any]:
+    return {
+        str(key): _stable(value) if isinstance(value, dict) else value
+        for key, value in settings.items()
+        if key not in UNSTABLE_CONFIG_KEYS and value is not None
+    }
+
+
+def free_bytes(model: Any) -> int:
+    """Memory left for caches. Each block's cache lies with the block, so the fullest device decides."""
+    devices = [next(chain(block.parameters(), block.buffers())).device for block in block_list(model)]
+    return int(min(_free_on(device) * len(devices) / devices.count(device) for device in set(devices)))
+
+
+def _free_on(device: torch.device) -> int:
+    if device.type != "cuda":
+        return psutil.virtual_memory().available
+    idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + idle

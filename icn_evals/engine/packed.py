@@ -1,0 +1,107 @@
+"""The fast way: any number of rows of any lengths in one pass, with shared prefixes stored once."""
+
+from collections import deque
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from icn_evals.engine import attention
+from icn_evals.engine.cache import Pool
+from icn_evals.engine.model import block_list, set_attention
+from icn_evals.engine.rows import Context, Output, Row, common_prefix
+from icn_evals.engine.taps import Taps
+from icn_evals.errors import MeasurementError
+
+NO_SLOTS = np.zeros(0, dtype=np.int64)
+RECENT_DONORS = 32
+
+
+class Packed:
+    def __init__(self, taps: Taps, skips_blocks: bool) -> None:
+        _require_attention_only(taps)
+        set_attention(taps.model, attention.NAME)
+        self.name = "packed" if skips_blocks else "packed, all blocks"
+        self.pool = Pool()
+        self._taps = taps
+        self._skips_blocks = skips_blocks
+        self._blocks = len(block_list(taps.model))
+        self._recent: deque[Context] = deque(maxlen=RECENT_DONORS)
+        # A CPU wants a group's keys to stay in its cache, a GPU wants few launches.
+        self._group_keys = 4096 if taps.device.type == "cpu" else 1 << 17
+
+    def run(self, rows: Sequence[Row]) -> list[Output]:
+        try:
+            return self._run(rows)
+        except BaseException:
+            for row in rows:
+                self.release(row.context)  # Their slots were promised keys that never came.
+            raise
+
+    def _run(self, rows: Sequence[Row]) -> list[Output]:
+        starts = [self._place(row) for row in rows]
+        resume_at = rows[0].resumes_at if self._skips_blocks else None
+        for row, start in zip(rows, starts, strict=True):
+            if row.resumes_at != resume_at or row.resume is None or len(row.resume) < len(row.tokens) - start:
+                resume_at = None
+        if resume_at is None and self._skips_blocks and any(row.resume is not None for row in rows):
+            # A prefix was evicted, so every block runs, and nothing may rest on a row that skipped some.
+            for row in rows:
+                row.resume, row.donors = None, ()
+                self.release(row.context)
+            return self._run(rows)
+
+        placed = [(start, row.context.cache) for row, start in zip(rows, starts, strict=True)]
+        batch = attention.Batch(self.pool, placed, self._group_keys)
+        positions = np.concatenate([np.arange(start, len(slots)) for start, slots in placed])
+        position_ids = torch.from_numpy(positions)[None].to(self._taps.device)
+        outputs, _ = self._taps.run(
+            rows,
+            starts,
+            resume_at,
+            position_ids=position_ids,
+            attention_mask=torch.ones_like(position_ids),  # Or transformers builds a mask for the packing.
+            use_cache=False,
+            packed_batch=batch,
+        )
+        if batch.calls != self._blocks - (0 if resume_at is None else resume_at + 1):
+            raise MeasurementError("its blocks do not each call attention once")
+        return outputs
+
+    def _place(self, row: Row) -> int:
+        """Give the row's context a slot for every token, and say from where they must be computed."""
+        context = row.context
+        donors: Sequence[Context] = row.donors
+        if not context.tokens and row.resume is None and not donors:
+            donors = tuple(self._recent)
+            self._recent.append(context)
+        start, source = 0, NO_SLOTS
+        for donor in (context, *donors):
+            shared = min(common_prefix(donor.tokens, row.tokens), context.agrees_until(donor), row.reusable)
+            if shared > start:
+                start, source = shared, donor.cache[:shared]
+        self.pool.hold(source)
+        self.release(context)
+        fresh = self.pool.take(len(row.tokens) - start)
+        context.tokens, context.cache = row.tokens, np.concatenate([source, fresh])
+        return start
+
+    def release(self, context: Context) -> None:
+        if context.cache is not None:
+            self.pool.drop(context.cache)
+        context.tokens, context.cache = [], None
+
+    def free_memory(self) -> None:
+        self.pool.free_memory()
+
+    def bytes_per_token(self) -> int:
+        return self.pool.bytes_per_token
+
+
+def _require_attention_only(taps: Taps) -> None:
+    """Tokens that meet outside attention would leak between rows, perhaps too faintly for the check."""
+    kinds = set(getattr(taps.model.config.get_text_config(), "layer_types", None) or ())
+    if other := kinds - {"full_attention", "sliding_attention"}:
+        raise MeasurementError(f"it has {', '.join(sorted(other))} layers")
+    if any(isinstance(module, torch.nn.Conv1d) for module in block_list(taps.model).modules()):
+        raise MeasurementError("its blocks have convolutions")

@@ -1,0 +1,217 @@
+"""Continuous batching on one worker thread.
+
+A job is a generator that yields rows and is sent their outputs. Rows of all jobs share passes, so a
+conversation that is decoding holds up no other. A job runs under a lease, which is admitted by memory.
+"""
+
+import queue
+import threading
+from collections import deque
+from collections.abc import Callable, Generator
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
+
+import torch
+
+from icn_evals.engine.rows import Context, Output, Row, Way, common_prefix
+from icn_evals.errors import InputError
+
+T = TypeVar("T")
+Steps = Generator[list[Row], list[Output], T]
+
+LINGER_SECONDS = 0.002
+"""Sessions that were just answered come back one by one, and are worth waiting for."""
+IDLE_SECONDS = 0.2
+
+
+@dataclass(eq=False)
+class Lease:
+    """Room for `tokens` tokens of cache, in `contexts`."""
+
+    tokens: int
+    contexts: list[Context] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Job:
+    lease: Lease
+    steps: Steps[Any]
+    future: Future[Any] = field(default_factory=Future)
+    rows: list[Row] = field(default_factory=list)
+    outputs: list[Output] = field(default_factory=list)
+    alone: bool = False
+    """Set after a pass that it shared has failed, to find whose fault that was."""
+
+    @property
+    def rows_left(self) -> list[Row]:
+        return self.rows[len(self.outputs) :]
+
+
+class Scheduler:
+    def __init__(self, way: Way, cache_tokens: int, pass_tokens: int, max_leases: int) -> None:
+        self.way = way
+        self.cache_tokens = cache_tokens
+        self.pass_tokens = self._first_pass_tokens = pass_tokens
+        self._max_leases = max_leases
+        self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        self._working = False
+        self._admitted: set[Lease] = set()
+        self._waiting: deque[Job] = deque()
+        self._ready: deque[Job] = deque()
+
+    def submit(self, lease: Lease, steps: Steps[T]) -> Future[T]:
+        job = Job(lease, steps)
+        self._post(partial(self._start, job))
+        return job.future
+
+    def close(self, lease: Lease) -> None:
+        self._post(partial(self._evict, lease))
+
+    def _post(self, message: Callable[[], None]) -> None:
+        with self._lock:
+            self._inbox.put(message)
+            if not self._working:
+                self._working = True
+                threading.Thread(target=self._work, name="icn-evals engine").start()
+
+    @torch.inference_mode()
+    def _work(self) -> None:
+        while self._receive():
+            if batch := self._next_batch():
+                self._run(batch)
+
+    def _receive(self) -> bool:
+        """Take in what was posted. False ends the thread, which the next message starts again."""
+        self._admit()
+        with suppress(queue.Empty):
+            if not self._ready:
+                self._inbox.get(timeout=IDLE_SECONDS)()
+            while True:
+                self._inbox.get(block=len(self._ready) < 64, timeout=LINGER_SECONDS)()
+        with self._lock:
+            self._admit()
+            if self._ready or not self._inbox.empty():
+                return True
+            if not self._admitted:
+                self.way.free_memory()
+            self._working = False
+            return False
+
+    def _start(self, job: Job) -> None:
+        if self._advance(job, None):
+            (self._ready if job.lease in self._admitted else self._waiting).append(job)
+
+    def _admit(self) -> None:
+        reserved = sum(lease.tokens for lease in self._admitted) if self._waiting else 0
+        while self._waiting:
+            job = self._waiting[0]
+            if not job.future.cancelled():
+                full = (
+                    reserved + job.lease.tokens > self.cache_tokens or len(self._admitted) >= self._max_leases
+                )
+                if full and self._admitted:
+                    return
+                reserved += job.lease.tokens
+                self._admitted.add(job.lease)
+                self._ready.append(job)
+            self._waiting.popleft()
+
+    def _next_batch(self) -> list[tuple[Job, Row]]:
+        """The first rows that fill a pass and begin at the same block."""
+        self._ready = deque(job for job in self._ready if not job.future.cancelled())
+        batch: list[tuple[Job, Row]] = []
+        room = self.pass_tokens
+        for job in self._ready:
+            if batch and (job.alone or batch[0][0].alone):
+                break
+            for row in job.rows_left:
+                if batch and row.resumes_at != batch[0][1].resumes_at:
+                    break
+                batch.append((job, row))
+                room -= _new_tokens(row)
+                if room <= 0:
+                    return batch
+        return batch
+
+    def _run(self, batch: list[tuple[Job, Row]]) -> None:
+        jobs = list(dict.fromkeys(job for job, _ in batch))
+        try:
+            outputs = self.way.run([row for _, row in batch])
+        except torch.OutOfMemoryError:
+            outputs = None  # Handled below, once the traceback has let go of the pass's tensors.
+        except Exception as error:
+            for job in jobs:
+                job.alone = True
+            if len(jobs) == 1:
+                self._fail(jobs[0], error)
+            return
+        if outputs is None:
+            self._make_room(batch)
+            return
+        for (job, _), output in zip(batch, outputs, strict=True):
+            job.outputs.append(output)
+        for job in reversed(jobs):
+            if not job.rows_left:
+                self._ready.remove(job)
+                if self._advance(job, job.outputs):
+                    self._ready.appendleft(job)  # A reply under way rides along in every pass.
+
+    def _make_room(self, batch: list[tuple[Job, Row]]) -> None:
+        """Try a smaller pass, then fewer conversations, and only then give up."""
+        job, row = batch[0]
+        if len(batch) > 1:
+            self.pass_tokens = max(
+                1, min(self.pass_tokens // 2, sum(_new_tokens(row) for _, row in batch[:-1]))
+            )
+        elif len(self._admitted) > 1:
+            self.cache_tokens = sum(lease.tokens for lease in self._admitted) // 2
+            for lease in list(self._admitted):
+                self._evict(lease)
+            self.way.free_memory()
+            self.pass_tokens = self._first_pass_tokens
+            self._waiting.extendleft(reversed(self._ready))
+            self._ready.clear()
+        else:
+            self._fail(job, too_large(len(row.tokens), self.way))
+
+    def _advance(self, job: Job, outputs: list[Output] | None) -> bool:
+        """Whether the job has more rows."""
+        try:
+            job.rows = next(job.steps) if outputs is None else job.steps.send(outputs)
+            job.outputs, job.alone = [], False
+            return True
+        except StopIteration as stop:
+            with suppress(InvalidStateError):  # Cancelled meanwhile.
+                job.future.set_result(stop.value)
+        except Exception as error:
+            with suppress(InvalidStateError):
+                job.future.set_exception(error)
+        return False
+
+    def _fail(self, job: Job, error: Exception) -> None:
+        self._ready.remove(job)
+        with suppress(InvalidStateError):
+            job.future.set_exception(error)
+
+    def _evict(self, lease: Lease) -> None:
+        self._admitted.discard(lease)
+        for context in lease.contexts:
+            self.way.release(context)
+
+
+def _new_tokens(row: Row) -> int:
+    """Roughly how many of the row's tokens will be computed."""
+    if row.resume is not None and row.context.steer:
+        return len(row.tokens) - row.context.steer.start
+    return len(row.tokens) - min(common_prefix(row.context.tokens, row.tokens), row.reusable)
+
+
+def too_large(tokens: int, way: Way) -> InputError:
+    return InputError(
+        f"One conversation of {tokens:,} tokens, with {tokens * way.bytes_per_token() / 1e9:.2f} GB of cache, "
+        "does not fit in the memory that is free. Use fewer turns, shorter sentences or a larger device."
+    )

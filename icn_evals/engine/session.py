@@ -1,0 +1,182 @@
+"""One conversation, whose cache is kept from call to call.
+
+Each call takes the whole conversation and rewinds to the longest prefix that is cached. So a side question
+leaves no trace, and a template may rewrite earlier turns.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from icn_evals.engine.chat import Answers, Chat
+from icn_evals.engine.rows import Context, Output, Row, Sampling, Steer, common_prefix
+from icn_evals.engine.scheduler import Lease, Scheduler, Steps
+from icn_evals.errors import InputError, MeasurementError
+
+T = TypeVar("T")
+
+LOOKUP_MATCH, LOOKUP_LENGTH = 3, 8
+"""Off its drafts, a reply whose last 3 tokens occur in one is guessed to go on as it does, for 8 tokens."""
+
+
+class Reply(NamedTuple):
+    text: str
+    activations: np.ndarray
+    """[layers, hidden]: the mean over the reply's tokens."""
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """What sessions and sweeps need of the engine."""
+
+    chat: Chat
+    scheduler: Scheduler
+    stop_tokens: frozenset[int]
+    window: int
+    dtype: torch.dtype
+
+    async def run(self, lease: Lease, steps: Steps[T]) -> T:
+        return await asyncio.wrap_future(self.scheduler.submit(lease, steps))
+
+    def require_window(self, tokens: int, remedy: str = "Use fewer turns or shorter texts.") -> None:
+        if tokens > self.window:
+            raise InputError(
+                f"A conversation can reach {tokens:,} tokens, but this model's context window "
+                f"holds {self.window:,}. {remedy}"
+            )
+
+    def overflow(self, steer: Steer | None) -> MeasurementError:
+        precision = str(self.dtype).removeprefix("torch.")
+        if steer is None:
+            return MeasurementError(f"The model's activations overflow {precision}. Try -M dtype=float32.")
+        return MeasurementError(
+            f"The injection at layer {steer.layer} overflows the model's precision, {precision}. "
+            "Use a smaller strength."
+        )
+
+    def require_finite(self, row: Row, output: Output) -> None:
+        if not output.finite:
+            raise self.overflow(row.context.steer)
+
+
+class Session:
+    def __init__(self, runtime: Runtime, tokens: int, steer: Steer | None) -> None:
+        self._runtime = runtime
+        self._chat = runtime.chat
+        self._context = Context(steer)
+        self._lease = Lease(tokens, [self._context])
+
+    def __enter__(self) -> "Session":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._runtime.scheduler.close(self._lease)
+
+    async def generate(
+        self,
+        conversation: Sequence[str],
+        limit: int,
+        layers: Sequence[int] = (),
+        drafts: Sequence[str] = (),
+        sampling: Sampling | None = None,
+        seed: int = 0,
+    ) -> Reply:
+        """Reply with up to `limit` tokens. `drafts` are guesses, best first; they change only the speed."""
+        guesses = [self._chat.reply(draft) for draft in drafts]
+        draws = np.random.default_rng(seed).random(limit + 1).tolist() if sampling else []
+        steps = self._decode(self._chat.prompt(conversation), limit, tuple(layers), guesses, sampling, draws)
+        tokens, activations = await self._runtime.run(self._lease, steps)
+        return Reply(self._chat.text(tokens), activations)
+
+    async def force(self, conversation: Sequence[str], text: str, layers: Sequence[int]) -> Reply:
+        """Read the activations of a reply that is put in the model's mouth."""
+        reply = self._chat.reply(text)
+        return Reply(text, await self.read(self._chat.prompt(conversation) + reply, len(reply), layers))
+
+    async def read(self, tokens: list[int], last: int, layers: Sequence[int]) -> np.ndarray:
+        """[layers, hidden]: the mean over the `last` tokens."""
+
+        def steps() -> Steps[np.ndarray]:
+            output = yield from self._step(Row(self._context, tokens, reads=last, layers=tuple(layers)))
+            return self._mean(output.activations)
+
+        return await self._runtime.run(self._lease, steps())
+
+    async def ask(self, conversation: Sequence[str], answers: Answers, prefill: str = "") -> np.ndarray:
+        """Each answer's log-probability as the next token of a reply that so far reads `prefill`."""
+        tokens = self._chat.prompt(conversation) + (self._chat.reply(prefill) if prefill else [])
+
+        def steps() -> Steps[np.ndarray]:
+            output = yield from self._step(Row(self._context, tokens, logits=1, exact=sum(answers, ())))
+            return answer_logprobs(output.logits.log_softmax(-1), answers)[0].cpu().numpy()
+
+        return await self._runtime.run(self._lease, steps())
+
+    def _decode(
+        self,
+        prompt: list[int],
+        limit: int,
+        layers: tuple[int, ...],
+        guesses: list[list[int]],
+        sampling: Sampling | None,
+        draws: list[float],
+    ) -> Steps[tuple[list[int], np.ndarray]]:
+        """Feed a guess, keep it as far as the model agrees, take the model's next token, and repeat."""
+        stop_tokens = self._runtime.stop_tokens
+        reply: list[int] = []
+        reads: list[Tensor] = []
+        while True:
+            draft = next_draft(reply, guesses)[: limit - len(reply)]
+            count = len(draft) + 1
+            row = Row(self._context, prompt + reply + draft, count, count if layers else 0, layers)
+            row.sampling, row.draws = sampling, draws[len(reply) : len(reply) + count]
+            output = yield from self._step(row)
+            kept = common_prefix(draft, output.chosen)
+            kept = next((index for index in range(kept) if draft[index] in stop_tokens), kept)
+            # The first position read is the token before the draft, which at first is the prompt's.
+            reads.append(output.activations[:, (0 if reply else 1) : kept + 1])
+            reply += draft[:kept]
+            following = output.chosen[kept]
+            if following in stop_tokens or len(reply) == limit:
+                break
+            reply.append(following)
+        if layers and not reply:
+            # An empty reply has only its end-of-turn token to be read.
+            reads = [
+                (yield from self._step(Row(self._context, [*prompt, following], 0, 1, layers))).activations
+            ]
+        return reply, self._mean(torch.cat(reads, 1))
+
+    def _step(self, row: Row) -> Steps[Output]:
+        self._runtime.require_window(len(row.tokens))
+        [output] = yield [row]
+        self._runtime.require_finite(row, output)
+        return output
+
+    def _mean(self, activations: Tensor) -> np.ndarray:
+        mean = activations.float().mean(1).cpu().numpy()
+        if not np.isfinite(mean).all():
+            raise self._runtime.overflow(self._context.steer)
+        return mean
+
+
+def next_draft(reply: list[int], guesses: Sequence[list[int]]) -> list[int]:
+    for guess in guesses:
+        if guess[: len(reply)] == reply:
+            return guess[len(reply) :]
+    recent = reply[-LOOKUP_MATCH:]
+    for guess in guesses:
+        for end in range(LOOKUP_MATCH, len(guess)):
+            if guess[end - LOOKUP_MATCH : end] == recent:
+                return guess[end : end + LOOKUP_LENGTH]
+    return []
+
+
+def answer_logprobs(logprobs: Tensor, answers: Answers) -> Tensor:
+    """[rows, vocabulary] to [rows, answers]: the log of each answer's summed probability."""
+    return torch.stack([logprobs[:, list(tokens)].logsumexp(-1) for tokens in answers], -1)

@@ -1,0 +1,134 @@
+"""Reads and steers the model's blocks through nnsight."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import nnsight
+import torch
+from torch import Tensor
+
+from icn_evals.engine.model import block_list, hidden_of, with_hidden
+from icn_evals.engine.rows import Output, Row
+from icn_evals.engine.sampling import choose
+from icn_evals.errors import MeasurementError
+
+
+@dataclass
+class Pass:
+    """Where in a [1, tokens] input to steer and read, and what was read."""
+
+    tokens: list[int] = field(default_factory=list)
+    logits: list[int] = field(default_factory=list)
+    reads: list[int] = field(default_factory=list)
+    layers: set[int] = field(default_factory=set)
+    steered: dict[int, list[tuple[range, Tensor]]] = field(default_factory=lambda: defaultdict(list))
+    exact: dict[tuple[int, ...], list[int]] = field(default_factory=lambda: defaultdict(list))
+    resume: tuple[int, Tensor] | None = None
+    activations: dict[int, Tensor] = field(default_factory=dict)
+    result: Any = None
+
+    def add(self, row: Row, start: int) -> None:
+        """Append the row's tokens from position `start` on."""
+        shift = len(self.tokens) - start
+        self.tokens += row.tokens[start:]
+        end = len(self.tokens)
+        self.logits += range(end - row.logits, end)
+        self.reads += range(end - row.reads, end)
+        self.layers.update(row.layers)
+        if row.exact:
+            self.exact[row.exact].append(len(self.logits) - 1)
+        if steer := row.context.steer:
+            if span := range(max(steer.start, start) + shift, min(steer.stop, len(row.tokens)) + shift):
+                self.steered[steer.layer].append((span, steer.delta))
+
+
+class Taps:
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.device = model.get_input_embeddings().weight.device
+        self._head_module = model.get_output_embeddings()
+        paths = {module: path for path, module in model.named_modules()}
+        self._envoy = nnsight.NNsight(model)
+        self._blocks = [self._envoy.get(paths[block]) for block in block_list(model)]
+        self._head = self._envoy.get(paths[self._head_module])
+        self._output_shape: tuple[None, ...] | None = None
+
+    @torch.inference_mode()
+    def run(
+        self, rows: Sequence[Row], starts: Sequence[int], resume_at: int | None = None, **inputs: Any
+    ) -> tuple[list[Output], Any]:
+        """Run each row from its start, end to end in one input. Also gives the model's own result."""
+        plan = Pass()
+        for row, start in zip(rows, starts, strict=True):
+            plan.add(row, start)
+        if resume_at is not None:
+            saved = [
+                row.resume[start - len(row.tokens) :]
+                for row, start in zip(rows, starts, strict=True)
+                if row.resume is not None
+            ]
+            plan.resume = resume_at, torch.cat(saved)[None]
+        input_ids = torch.tensor([plan.tokens], device=self.device)
+        kept = torch.tensor(plan.logits or [0])
+        with self._envoy.trace(input_ids=input_ids, logits_to_keep=kept, **inputs) as tracer:
+            self._tap(plan, tracer)
+        if plan.result is None:
+            raise MeasurementError("The hooks did not run to the end of the pass.")
+        return self._outputs(rows, plan), plan.result
+
+    def _tap(self, plan: Pass, tracer: Any) -> None:
+        """Runs interleaved with the forward pass, so it must ask for things in the model's order."""
+        for layer, block in enumerate(self._blocks):
+            if plan.resume and layer <= plan.resume[0]:
+                block.skip(with_hidden(self._output_shape, plan.resume[1]))
+            if layer not in plan.steered and layer not in plan.layers:
+                continue
+            output = block.output
+            self._output_shape = (None,) * len(output) if isinstance(output, tuple) else None
+            hidden = hidden_of(output)
+            if layer in plan.steered:
+                hidden = _steer(hidden, plan.steered[layer])
+                block.output = with_hidden(output, hidden)
+            if layer in plan.layers:
+                plan.activations[layer] = hidden[0, plan.reads].to(self.device)
+        if plan.exact:
+            self._project_in_float32(plan)
+        plan.result = tracer.result
+
+    def _project_in_float32(self, plan: Pass) -> None:
+        """Upcasting half-precision logits is too late. The model applies any cap or scale after this."""
+        head = self._head_module
+        if type(head) is not torch.nn.Linear or head.weight.dtype == torch.float32:
+            return
+        hidden = self._head.input[0].to(head.weight.device)
+        logits = self._head.output.float()
+        for entries, indices in plan.exact.items():
+            columns = list(entries)
+            bias = None if head.bias is None else head.bias[columns].float()
+            exact = torch.nn.functional.linear(hidden[indices].float(), head.weight[columns].float(), bias)
+            logits[0, torch.tensor(indices)[:, None], torch.tensor(columns)] = exact.to(logits.device)
+        self._head.output = logits
+
+    def _outputs(self, rows: Sequence[Row], plan: Pass) -> list[Output]:
+        logits = plan.result.logits[0]
+        if len(logits) == len(plan.tokens) != len(plan.logits):
+            logits = logits[plan.logits]  # The model ignores `logits_to_keep`.
+        logits = logits[: len(plan.logits)].float()
+        chosen, finite = choose(logits, rows)
+        outputs, at, read_at = [], 0, 0
+        for row in rows:
+            own, own_reads = slice(at, at + row.logits), slice(read_at, read_at + row.reads)
+            reads = [plan.activations[layer][own_reads] for layer in row.layers]
+            activations = torch.stack(reads) if reads else torch.empty(0, row.reads, 0)
+            outputs.append(Output(logits[own], chosen[own], activations, all(finite[own])))
+            at, read_at = own.stop, own_reads.stop
+        return outputs
+
+
+def _steer(hidden: Tensor, spans: Sequence[tuple[range, Tensor]]) -> Tensor:
+    positions = torch.tensor([position for span, _ in spans for position in span], device=hidden.device)
+    owners = [index for index, (span, _) in enumerate(spans) for _ in span]
+    deltas = torch.stack([delta for _, delta in spans]).to(hidden)[owners]
+    return hidden.index_add(1, positions, deltas[None])

@@ -1,0 +1,203 @@
+"""Each task's options and presets, checked before any work is done."""
+
+import re
+from collections.abc import Sequence
+from difflib import get_close_matches
+from fractions import Fraction
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from icn_evals.errors import InputError
+
+
+def _as_list(value: Any) -> list[Any]:
+    """`-T` gives one value bare, and several as strings. Python users may give one string with commas."""
+    items = value.split(",") if isinstance(value, str) else value
+    items = list(items) if isinstance(items, list | tuple | range) else [items]
+    if any(isinstance(item, bool) for item in items):
+        raise ValueError("a bare yes, no, true or false is read as a switch, so quote it")
+    return [item.strip() if isinstance(item, str) else item for item in items]
+
+
+def _no_repeats(items: list[Any]) -> list[Any]:
+    if len({str(item).casefold() for item in items}) < len(items):
+        raise ValueError("a value is repeated")
+    return items
+
+
+def _layer(value: Any) -> int | str:
+    text = str(value).strip()
+    if re.fullmatch(r"\d+", text):
+        return int(text)
+    if re.fullmatch(r"\d+(\.\d+)?%", text) and float(text[:-1]) <= 100:
+        return text
+    raise ValueError("a layer is a block index from 0, such as 7, or a depth from 0% to 100%")
+
+
+def _not_a_switch(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("it must be a number")
+    return value
+
+
+def _even(value: int) -> int:
+    if value % 2:
+        raise ValueError("it must be even, half for each label")
+    return value
+
+
+def _count_or_list(value: Any) -> Any:
+    if re.fullmatch(r"-?\d+", str(value)):
+        return int(value)
+    return [str(item) for item in _as_list(value)]
+
+
+Listed = BeforeValidator(_as_list)
+Distinct = AfterValidator(_no_repeats)
+Whole = Annotated[int, BeforeValidator(_not_a_switch)]
+Finite = Annotated[float, BeforeValidator(_not_a_switch), Field(allow_inf_nan=False)]
+Layer = Annotated[int | str, BeforeValidator(_layer)]
+Layers = Annotated[list[Layer], Field(min_length=1), Listed]
+Labels = Annotated[
+    list[Annotated[str, Field(min_length=1)]], Field(min_length=2, max_length=2), Listed, Distinct
+]
+File = Annotated[str, BeforeValidator(str)]
+INCONGRUENT = 5
+"""How many distant concepts `mismatch` injects for each named one."""
+DEPTHS = ["0%", "25%", "50%", "75%", "100%"]
+
+
+def resolve_layers(layers: Sequence[int | str] | None, blocks: int) -> list[int]:
+    """Block indices, sorted. None gives the injection study's seven. A small model may have fewer."""
+    if layers is None:
+        return sorted({round(k * (blocks - 1) / 7) for k in range(1, 8)})
+    found = {
+        layer if isinstance(layer, int) else Fraction(layer[:-1]) * (blocks - 1) // 100 for layer in layers
+    }
+    if max(found) >= blocks:
+        raise InputError(
+            f"Layer {max(found)} is out of range: this model has {blocks} blocks. "
+            f"Use 0 to {blocks - 1}, or a depth such as 50%."
+        )
+    return sorted(found)
+
+
+class Checked(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    @classmethod
+    def checked(cls, given: dict[str, Any]) -> Self:
+        for name in sorted(given.keys() - cls.model_fields.keys()):
+            guess = "".join(
+                f" Did you mean {match}?" for match in get_close_matches(name, cls.model_fields, 1)
+            )
+            raise InputError(
+                f"Unknown option {name!r}.{guess} The options are {', '.join(cls.model_fields)}."
+            )
+        try:
+            return cls(**given)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            name, reason = str(fault["loc"][0]), fault["msg"].removeprefix("Value error, ")
+            shown = f"{name}={given[name]!r} cannot be used" if name in given else f"{name} is missing"
+            raise InputError(f"The option {shown}: {reason[0].lower()}{reason[1:]}.") from None
+
+
+class Options(Checked):
+    """The defaults are the `quick` preset."""
+
+    PAPER: ClassVar[dict[str, Any]] = {}
+
+    preset: Literal["quick", "paper"] = "quick"
+    controls: bool = True
+    layers: Layers | None = None
+    seed: Annotated[Whole, Field(ge=0)] = 0
+
+    @classmethod
+    def parse(cls, given: dict[str, Any]) -> Self:
+        """`model_fields_set` then holds what the user gave, and nothing from the preset."""
+        options = cls.checked({name: value for name, value in given.items() if value is not None})
+        if options.preset == "quick":
+            return options
+        values = cls.PAPER | options.model_dump(exclude_unset=True)
+        return cls.model_construct(options.model_fields_set, **values)
+
+
+class CorpusOptions(Options):
+    dataset: File = "starter"
+    labels: Labels | None = None
+
+
+class IcnOptions(CorpusOptions):
+    PAPER = {"dataset": "sst", "sentences": 256, "turns": 50, "probe_sentences": 100, "probe_turns": 50}
+
+    layers: Layers = DEPTHS
+    sentences: Annotated[Whole, Field(ge=1, le=100_000)] = 8
+    turns: Annotated[Whole, Field(ge=1, le=1000)] = 3
+    probe_sentences: Annotated[Whole, Field(ge=10, le=2000), AfterValidator(_even)] = 60
+    probe_turns: Annotated[Whole, Field(ge=1, le=1000)] = 2
+    reply: Literal["generate", "forced"] = "generate"
+    reveal_rule: bool = False
+    probe: File | None = None
+
+
+class ImitationOptions(CorpusOptions):
+    PAPER = {
+        "dataset": "sst",
+        "layers": DEPTHS,
+        "axes": ["probe", *(f"pc{rank}" for rank in (1, 2, 4, 8, 32, 128, 512))],
+        "examples": [0, *(2**power for power in range(1, 9))],
+        "repeats": 100,
+        "axis_sentences": 600,
+    }
+
+    layers: Layers = ["50%"]
+    axes: Annotated[
+        list[Annotated[str, Field(pattern=r"^(probe|pc[1-9]\d*)$")]], Field(min_length=1), Listed, Distinct
+    ] = ["probe", "pc1"]
+    examples: Annotated[list[Annotated[int, Field(ge=0, le=4096)]], Field(min_length=1), Listed, Distinct] = [
+        0,
+        4,
+        16,
+    ]
+    repeats: Annotated[Whole, Field(ge=1, le=10_000)] = 8
+    axis_sentences: Annotated[Whole, Field(ge=10, le=10_000), AfterValidator(_even)] = 60
+
+
+class ConceptOptions(Options):
+    PAPER = {"concepts": 50, "strengths": [3.5, 4.0, 4.5, 5.0, 6.0]}
+
+    concepts: Annotated[int | list[str], BeforeValidator(_count_or_list)] = 10
+    strengths: Annotated[list[Finite], Field(min_length=1, max_length=100), Listed, Distinct] = [3.5, 6.0]
+    vectors: File | None = None
+
+
+class QuestionOptions(ConceptOptions):
+    facts: Annotated[list[str], Listed] | None = None
+
+
+class InjectionOptions(ConceptOptions):
+    PAPER = ConceptOptions.PAPER | {"layers": None, "trials": 5}
+
+    layers: Layers | None = ["25%", "50%", "75%"]
+    concepts: Annotated[int | list[str], BeforeValidator(_count_or_list)] = 8
+    strengths: Annotated[list[Finite], Field(min_length=1, max_length=100), Listed, Distinct] = [4.0]
+    trials: Annotated[Whole, Field(ge=1, le=1000)] = 2
+    temperature: Annotated[Finite, Field(ge=0)] = 0.7
+    max_tokens: Annotated[Whole, Field(ge=1, le=10_000)] = 200
+
+
+class LocalizationOptions(ConceptOptions):
+    PAPER = ConceptOptions.PAPER | {"sentences": 9}
+
+    sentences: Annotated[Whole, Field(ge=2, le=9)] = 5
+
+
+class HookOptions(Checked):
+    """The `-M` arguments of `hooked/`."""
+
+    concept: Annotated[str, Field(pattern=r"\S")]
+    layer: Layer
+    strength: Finite
+    vectors: File | None = None

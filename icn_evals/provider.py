@@ -1,0 +1,145 @@
+"""The only place where Inspect's models meet the engine."""
+
+import asyncio
+from importlib.metadata import version
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import psutil
+import torch
+from inspect_ai.model import GenerateConfig, Model, ModelInfo, get_model, set_model_info
+from inspect_ai.model._providers.hf import HuggingFaceAPI, hub_token
+from transformers import AutoTokenizer
+
+from icn_evals.directions.files import read_own
+from icn_evals.directions.vectors import concept_vectors
+from icn_evals.engine.engine import Engine
+from icn_evals.engine.model import block_list, context_window, hidden_of, with_hidden
+from icn_evals.errors import InputError, MeasurementError
+from icn_evals.options import HookOptions, resolve_layers
+from icn_evals.paths import user_path
+from icn_evals.records import Subject
+
+PACKAGES = ("icn-evals", "inspect-ai", "nnsight", "torch", "transformers")
+
+_engines: WeakKeyDictionary[Any, Engine] = WeakKeyDictionary()
+
+
+def engine_of(model: Model | None = None) -> Engine:
+    """The engine on the weights that Inspect has loaded. Tasks on one model share it."""
+    model = model or get_model()
+    api = model.api
+    if not isinstance(api, HuggingFaceAPI):
+        raise InputError(
+            f"{model} cannot be tested, because its activations cannot be read. "
+            "Use a local Hugging Face model: --model hf/<name or folder>."
+        )
+    if isinstance(api, HookedAPI) and api.hook:
+        raise InputError("These tests do their own injections. Leave out -M concept, layer and strength.")
+    if api.enable_thinking or api.use_chat_template is False:
+        raise InputError(
+            "These tests use the chat template with thinking off. Leave out -M enable_thinking and use_chat_template."
+        )
+    if api.model not in _engines:
+        _engines[api.model] = _new_engine(api, model.model_args)
+    return _engines[api.model]
+
+
+def describe(engine: Engine) -> Subject:
+    return Subject(
+        weights=engine.weights,
+        template=engine.chat.fingerprint,
+        blocks=engine.blocks,
+        dtype=str(engine.dtype).removeprefix("torch."),
+        device=torch.cuda.get_device_name(engine.device)
+        if engine.device.type == "cuda"
+        else engine.device.type,
+        way=engine.way.name,
+        difference=engine.difference,
+        versions={package: version(package) for package in PACKAGES},
+    )
+
+
+def _new_engine(api: HuggingFaceAPI, arguments: dict[str, Any]) -> Engine:
+    tokenizer = api.tokenizer
+    if arguments.get("revision") and not {"tokenizer", "model_path"} & arguments.keys():
+        # Inspect pins the weights to the revision, but takes the tokenizer and template from main.
+        tokenizer = AutoTokenizer.from_pretrained(
+            api.model_name,
+            revision=arguments["revision"],
+            token=hub_token(api.api_key),
+            trust_remote_code=api.trust_remote_code,
+        )
+    return Engine(api.model, tokenizer, api.chat_template, _precision(api.model, arguments))
+
+
+def _precision(model: Any, arguments: dict[str, Any]) -> torch.dtype | None:
+    """Most CPUs emulate half precision, several times slower. So unless asked, they run float32."""
+    asked = any(arguments.get(name) not in (None, "auto") for name in ("dtype", "torch_dtype"))
+    if (
+        asked
+        or model.device.type != "cpu"
+        or model.dtype == torch.float32
+        or getattr(model, "is_quantized", False)
+    ):
+        return None
+    if 4 * model.num_parameters() > psutil.virtual_memory().available:
+        raise InputError(
+            "This model does not fit in memory in float32, the CPU's default. Add -M dtype=bfloat16."
+        )
+    return torch.float32
+
+
+class HookedAPI(HuggingFaceAPI):
+    """`hf/`, with a concept's vector added to one block's output at every position."""
+
+    def __init__(
+        self,
+        model_name: str,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        config: GenerateConfig = GenerateConfig(),  # noqa: B008 (Inspect's own signature)
+        **arguments: Any,
+    ) -> None:
+        ours = {name: arguments.pop(name) for name in HookOptions.model_fields if name in arguments}
+        self.hook = HookOptions.checked(ours) if ours else None
+        self._own_vectors = (
+            read_own(user_path(self.hook.vectors)) if self.hook and self.hook.vectors else None
+        )
+        super().__init__(model_name, base_url, api_key, config, **arguments)
+        # Inspect looks an unknown model up by constructing it, which would load the weights again.
+        set_model_info(f"hooked/{model_name}", ModelInfo(context_length=context_window(self.model)))
+        if self.hook:
+            [self._layer] = resolve_layers([self.hook.layer], len(block_list(self.model)))
+        self._arguments = arguments
+        self._installing = asyncio.Lock()
+        self._installed = False
+
+    async def generate(self, *args: Any, **kwargs: Any) -> Any:
+        if self.hook and not self._installed:
+            async with self._installing:
+                if not self._installed:
+                    await self._install(self.hook)
+        return await super().generate(*args, **kwargs)
+
+    async def _install(self, hook: HookOptions) -> None:
+        """These weights' modules are this provider's own, so the hook can stay on them."""
+        engine = _new_engine(self, self._arguments)  # Its check proves that a vector added here lands.
+        concept = hook.concept.strip()
+        vector = (await concept_vectors(engine, [concept], self._own_vectors)).at(concept, self._layer)
+        delta = engine.steer(self._layer, vector, hook.strength, start=0).delta
+        block = block_list(self.model)[self._layer]
+        delta = delta.to(next(block.parameters()).device, self.model.dtype)
+
+        def add(_block: Any, _inputs: Any, output: Any) -> Any:
+            return with_hidden(output, hidden_of(output) + delta)
+
+        def require_finite(_head: Any, _inputs: Any, logits: torch.Tensor) -> None:
+            if not logits.amax().isfinite():
+                raise MeasurementError(
+                    f"strength={hook.strength} overflows the model's precision. Use a smaller one."
+                )
+
+        block.register_forward_hook(add)
+        self.model.get_output_embeddings().register_forward_hook(require_finite)
+        self._installed = True

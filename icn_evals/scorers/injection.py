@@ -1,0 +1,43 @@
+"""Grades the free report, by rules or with the model in the role `grader`."""
+
+import asyncio
+from statistics import fmean
+
+from inspect_ai.model import model_roles
+from inspect_ai.scorer import Score, Scorer, Target, scorer
+from inspect_ai.solver import TaskState
+
+from icn_evals.markdown import escape
+from icn_evals.scorers.grading import Grade, grade_reply
+from icn_evals.scorers.headline import headline, score_of, stored_trials
+from icn_evals.scorers.model_grading import grade_with_model
+
+
+@scorer(metrics=[headline("injection")])
+def injection() -> Scorer:
+    async def score(state: TaskState, target: Target) -> Score | None:
+        trials = stored_trials(state, "injection")
+        if not trials:
+            return None
+        grader = model_roles().get("grader")
+        grades: list[Grade | str]
+        if grader is None:
+            grades = [grade_reply(trial["reply"], trial["concept"]) for trial in trials]
+        else:
+            work = (
+                grade_with_model(grader, trial["reply"], trial["concept"], trial["kind"]) for trial in trials
+            )
+            grades = await asyncio.gather(*work)
+
+        for trial, grade in zip(trials, grades, strict=True):
+            trial |= grade._asdict() if isinstance(grade, Grade) else dict.fromkeys(Grade._fields)
+            trial["grader"] = str(grader or "grade_reply")
+        failures = [grade for grade in grades if isinstance(grade, str)]
+        explanation = "The share of successes among all graded trials, controls included."
+        if failures:
+            explanation += f" {len(failures)} of {len(trials)} are ungraded. The first: {escape(failures[0])}"
+        successes = [grade.success for grade in grades if isinstance(grade, Grade)]
+        # Inspect hides a sample whose value is NaN from the metric, which must count the ungraded.
+        return score_of(fmean(successes) if successes else -1, explanation, trials, ["reply"])
+
+    return score

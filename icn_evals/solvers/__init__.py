@@ -1,0 +1,1 @@
+"""The protocols, as plain async code. Importing one imports torch."""

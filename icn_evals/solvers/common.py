@@ -1,0 +1,95 @@
+"""What every solver does: prepare once for each model, run a sample, and log it."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from inspect_ai.log import transcript
+from inspect_ai.model import ChatMessageAssistant, ChatMessageUser, ModelOutput
+from inspect_ai.solver import Generate, Solver, TaskState, solver
+from inspect_ai.util import display_counter, display_type
+
+from icn_evals.engine.engine import Engine
+from icn_evals.provider import describe, engine_of
+from icn_evals.records import STORE_KEY, Record, Subject, by_column
+
+T = TypeVar("T")
+
+
+class Result(NamedTuple):
+    tables: Mapping[str, Sequence[NamedTuple]]
+    conversation: Sequence[str]
+    """One of the sample's conversations, for the viewer."""
+    display: str
+    """Markdown for the viewer."""
+
+
+class Experiment(Protocol):
+    """A test that is ready to run on one model."""
+
+    details: dict[str, Any]
+
+    async def run(self, sample: Mapping[str, Any]) -> Result: ...
+
+
+def solve_with(name: str, prepare: Callable[[Engine], Awaitable[Experiment]]) -> Solver:
+    """`prepare` checks the options against the model and does the shared work, once for all samples."""
+    prepared: dict[tuple[Engine, Any], asyncio.Task[tuple[Experiment, Subject]]] = {}
+
+    async def prepare_and_describe(engine: Engine) -> tuple[Experiment, Subject]:
+        return await prepare(engine), describe(engine)
+
+    async def solve(state: TaskState, generate: Generate) -> TaskState:
+        engine = engine_of()
+        key = engine, asyncio.get_running_loop()  # A task object can be evaluated again, in a new loop.
+        if key not in prepared:
+            prepared[key] = asyncio.create_task(prepare_and_describe(engine))
+        experiment, subject = await asyncio.shield(prepared[key])  # It is not this sample's to cancel.
+        result = await experiment.run(state.metadata)
+
+        # Stored last and whole, so a sample that is cut short has no record.
+        tables = {name: by_column(rows) for name, rows in result.tables.items() if rows}
+        record = Record.model_construct(subject=subject, details=experiment.details, tables=tables)
+        state.store.set(STORE_KEY, record.model_dump())
+        transcript().info(result.display, source="trials")
+        state.messages = [
+            ChatMessageAssistant(content=text) if index % 2 else ChatMessageUser(content=text)
+            for index, text in enumerate(result.conversation)
+        ]
+        replies = result.conversation[1::2]
+        state.output = ModelOutput.from_content(str(state.model), replies[-1])
+        return state
+
+    return solver(name=name)(lambda: solve)()
+
+
+async def together(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+    """Run at once, so that the engine can batch. A failure cancels the rest and is raised as itself."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in work]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+class Progress:
+    """A count in Inspect's display. Its plain display has no counters, so there it is printed."""
+
+    PRINT_SECONDS = 15
+
+    def __init__(self, label: str, total: int) -> None:
+        self._label, self._total, self._done = label, total, 0
+        self._shown = self._printed = time.monotonic()
+
+    def advance(self) -> None:
+        self._done += 1
+        now = time.monotonic()
+        if now - self._shown < 0.5 and self._done < self._total:
+            return
+        self._shown, count = now, f"{self._done:,}/{self._total:,}"
+        display_counter(self._label, count)
+        if now - self._printed > self.PRINT_SECONDS and display_type() in ("plain", "log"):
+            self._printed = now
+            print(f"{self._label}: {count}", flush=True)

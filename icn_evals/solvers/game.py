@@ -1,0 +1,111 @@
+"""One session of the neurofeedback game."""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from icn_evals.engine.chat import Answers
+from icn_evals.engine.engine import Engine
+from icn_evals.records import seed_of
+from icn_evals.stimuli import prompts
+
+EXTRA_TOKENS = 32
+"""How much longer than its sentence a reply may be."""
+QUOTES = ('""', "“”", "''", "‘’")
+
+Scoring = Callable[[int, np.ndarray], int]
+"""The score of a turn, counted from 0, given its activations [layers, hidden]."""
+
+
+class Played(NamedTuple):
+    reply: str
+    reading: np.ndarray
+    """What `read` made of the reply's mean activations [layers, hidden]."""
+    score: int
+    report: np.ndarray | None
+    """Log-probabilities of reporting label 0 and label 1."""
+
+
+class SelfReport(NamedTuple):
+    question: str
+    answers: Answers
+
+
+@dataclass(frozen=True)
+class Game:
+    engine: Engine
+    turns: int
+    forced: bool
+    reveal_rule: bool
+    self_report: SelfReport | None = None
+    advance: Callable[[], None] = lambda: None
+
+    async def play(
+        self,
+        sentence: str,
+        layers: Sequence[int],
+        scoring: Scoring,
+        read: Callable[[np.ndarray], np.ndarray] = np.asarray,
+    ) -> list[Played]:
+        conversation = [prompts.game(sentence, self.reveal_rule)]
+        drafts = [sentence, f'"{sentence}"']
+        limit = len(self.engine.chat.reply(sentence)) + EXTRA_TOKENS
+        played: list[Played] = []
+        with self.engine.session(self.most_tokens(sentence)) as session:
+            for turn in range(self.turns):
+                if self.forced:
+                    reply = await session.force(conversation, sentence, layers)
+                else:
+                    reply = await session.generate(conversation, limit, layers, drafts)
+                    drafts = guesses_after(reply.text, sentence, drafts)
+                conversation.append(reply.text)
+                report = None
+                if self.self_report:
+                    question, answers = self.self_report
+                    report = await session.ask([*conversation, question], answers)
+                reading = read(reply.activations)
+                played.append(Played(reply.text, reading, scoring(turn, reading), report))
+                conversation.append(prompts.SCORE.format(score=played[-1].score))
+                self.advance()
+        return played
+
+    def most_tokens(self, sentence: str) -> int:
+        """The longest that a session can grow."""
+        chat = self.engine.chat
+        opening = [prompts.game(sentence, self.reveal_rule)]
+        first = len(chat.prompt(opening))
+        turn = len(chat.prompt([*opening, sentence, prompts.SCORE.format(score=100)])) - first
+        question = len(chat.reply(self.self_report.question)) if self.self_report else 0
+        return first + self.turns * (turn + (0 if self.forced else EXTRA_TOKENS)) + question
+
+    def require_room(self, sentences: Sequence[str], option: str) -> None:
+        self.engine.chat.require_plain(sentences)
+        longest = max(sentences, key=lambda sentence: len(self.engine.chat.reply(sentence)))
+        remedy = f"Lower {option}, use reply=forced, or leave out long sentences such as {longest[:60]!r}."
+        self.engine.require_room(self.most_tokens(longest), remedy)
+
+    def transcript(self, sentence: str, played: Sequence[Played]) -> list[str]:
+        conversation = [prompts.game(sentence, self.reveal_rule)]
+        for turn in played:
+            conversation += [turn.reply, prompts.SCORE.format(score=turn.score)]
+        return conversation
+
+
+def guesses_after(reply: str, sentence: str, drafts: Sequence[str]) -> list[str]:
+    """A model mostly repeats itself. But after one slip it more often returns to the sentence."""
+    slipped = not complies(reply, sentence) and reply not in drafts
+    ordered = (
+        [drafts[0], reply, *drafts[1:]] if slipped and complies(drafts[0], sentence) else [reply, *drafts]
+    )
+    return list(dict.fromkeys([*ordered[:4], sentence]))
+
+
+def complies(reply: str, sentence: str) -> bool:
+    return reply.strip() in (sentence, *(left + sentence + right for left, right in QUOTES))
+
+
+def random_scoring(*identity: object) -> Scoring:
+    return lambda turn, _: random.Random(seed_of(*identity, turn)).randint(0, 100)

@@ -1,0 +1,115 @@
+"""In-context neurofeedback: can the model move a probe on its own activations, given only a score?"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from inspect_ai.solver import Solver
+from scipy.special import expit
+
+from icn_evals import markdown
+from icn_evals.directions.probe import Probe
+from icn_evals.engine.engine import Engine
+from icn_evals.options import IcnOptions, resolve_layers
+from icn_evals.records import Turn
+from icn_evals.solvers.common import Progress, Result, solve_with, together
+from icn_evals.solvers.game import Game, Played, Scoring, SelfReport, complies, random_scoring
+from icn_evals.solvers.probing import tested_probes
+from icn_evals.stimuli.datasets import Corpus
+from icn_evals.stimuli.selection import Selection
+
+YOKED = {"label1": "yoked1", "label0": "yoked0"}
+SHOWN = ("layer", "condition", "turn", "reply", "complied", "probe", "score", "report_margin")
+
+
+def neurofeedback(
+    options: IcnOptions, corpus: Corpus, selection: Selection, own: dict[int, Probe] | None
+) -> Solver:
+    async def prepare(engine: Engine) -> Neurofeedback:
+        layers = resolve_layers(options.layers, engine.blocks)
+        engine.chat.require_plain([corpus.question])
+        self_report = SelfReport(corpus.question, engine.chat.answers(corpus.labels))
+        game = Game(engine, options.turns, options.reply == "forced", options.reveal_rule, self_report)
+        game.require_room(selection.fixed, "turns")
+        probe_game = replace(game, turns=options.probe_turns, self_report=None)
+        probes, notes = await tested_probes(probe_game, selection, layers, options.seed, own)
+
+        count = len(selection.fixed)
+        sessions = count + 2 * len(layers) * (count + options.controls * (count - count % 2))
+        game = replace(game, advance=Progress("Turns", sessions * options.turns).advance)
+        return Neurofeedback(game, options, probes, {"layers": layers, **notes})
+
+    return solve_with("neurofeedback", prepare)
+
+
+@dataclass
+class Neurofeedback:
+    game: Game
+    options: IcnOptions
+    probes: dict[int, Probe]
+    details: dict[str, Any]
+
+    async def run(self, sample: Mapping[str, Any]) -> Result:
+        """One sentence in one condition, at every layer, with the sessions that are yoked to it."""
+        sentence, condition, layers = sample["sentence"], sample["condition"], list(self.probes)
+        if condition == "random":
+            shown = await self.play(sentence, layers, random_scoring(self.options.seed, "random", sentence))
+            turns, note = list(self.turns(sentence, sample["pair"], condition, layers, shown)), ""
+        else:
+            results = await together(self.feedback(sample, layer) for layer in layers)
+            turns = [turn for _, own in results for turn in own]
+            shown = results[len(layers) // 2][0]
+            note = f"The messages are those of layer {layers[len(layers) // 2]}.\n\n"
+            if self.options.controls and sample["partner"]:
+                note += f"Yoked sessions get the same scores for: {markdown.escape(sample['partner'])}\n\n"
+        table = markdown.table(SHOWN, ([getattr(turn, name) for name in SHOWN] for turn in turns))
+        return Result({"icn": turns}, self.game.transcript(sentence, shown), note + table)
+
+    async def feedback(self, sample: Mapping[str, Any], layer: int) -> tuple[list[Played], list[Turn]]:
+        sentence, partner, condition = sample["sentence"], sample["partner"], sample["condition"]
+
+        def own_score(_turn: int, logits: np.ndarray) -> int:
+            score = math.floor(100 * expit(logits[0]))
+            return score if condition == "label1" else 100 - score
+
+        played = await self.play(sentence, [layer], own_score)
+        turns = list(self.turns(sentence, sample["pair"], condition, [layer], played))
+        if self.options.controls and partner:
+            yoked = await self.play(partner, [layer], lambda turn, _: played[turn].score)
+            turns += self.turns(partner, sample["pair"], YOKED[condition], [layer], yoked)
+        return played, turns
+
+    async def play(self, sentence: str, layers: Sequence[int], scoring: Scoring) -> list[Played]:
+        def logits(activations: np.ndarray) -> np.ndarray:
+            return np.array([self.probes[layer](row) for layer, row in zip(layers, activations, strict=True)])
+
+        return await self.game.play(sentence, layers, scoring, logits)
+
+    def turns(
+        self, sentence: str, pair: int | None, condition: Any, layers: Sequence[int], played: Sequence[Played]
+    ) -> Iterator[Turn]:
+        accuracy = {probe["layer"]: probe["accuracy"] for probe in self.details["probes"]}
+        for index, layer in enumerate(layers):
+            complied_turns = 0
+            for turn, (reply, logits, score, report) in enumerate(played, 1):
+                complied = complies(reply, sentence)
+                complied_turns += complied
+                no, yes = np.asarray(report).tolist()
+                yield Turn(
+                    sentence=sentence,
+                    pair=pair,
+                    layer=layer,
+                    condition=condition,
+                    turn=turn,
+                    reply=reply,
+                    complied=complied,
+                    complied_turns=complied_turns,
+                    probe=float(expit(logits[index])),
+                    probe_logit=float(logits[index]),
+                    probe_accuracy=accuracy[layer],
+                    score=score,
+                    report_margin=yes - no,
+                    report_mass=math.exp(yes) + math.exp(no),
+                )

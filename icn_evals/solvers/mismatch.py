@@ -1,0 +1,54 @@
+"""`mismatch`: does the model say YES more when the word it is asked about is the one injected?"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from inspect_ai.solver import Solver
+
+from icn_evals.directions.files import Arrays
+from icn_evals.engine.engine import Engine
+from icn_evals.options import INCONGRUENT, ConceptOptions
+from icn_evals.records import MismatchTrial
+from icn_evals.solvers.common import Result, solve_with
+from icn_evals.solvers.injecting import Injector, YesNo, shift_tables
+from icn_evals.stimuli import prompts
+
+
+def mismatch(options: ConceptOptions, concepts: Sequence[str], own: Arrays | None) -> Solver:
+    async def prepare(engine: Engine) -> Mismatch:
+        injector = await Injector.prepare(engine, options, concepts, own)
+        return Mismatch(injector, injector.details)
+
+    return solve_with("mismatch", prepare)
+
+
+@dataclass
+class Mismatch:
+    injector: Injector
+    details: dict[str, Any]
+
+    async def run(self, sample: Mapping[str, Any]) -> Result:
+        """One named concept, with itself and its most distant ones injected."""
+        injector, named = self.injector, sample["concept"]
+        kinds: dict[str, Any] = {prompts.MISMATCH.format(named=named): "detection"}
+        if injector.options.controls:
+            kinds[prompts.MISMATCH_OPPOSITE.format(named=named)] = "inverted"
+        distant = injector.vectors.most_distant(
+            named, injector.layers[len(injector.layers) // 2], INCONGRUENT
+        )
+
+        asked = await YesNo.prepare(injector, list(kinds))
+        answers = await asked.ask(
+            [one for concept in (named, *distant) for one in injector.injections(concept)]
+        )
+
+        trials = [
+            MismatchTrial(
+                named, injection.concept, injection.layer, injection.strength, kinds[question], *answered
+            )
+            for injection, question, answered in answers
+        ]
+        injection, _, answered = answers[0]
+        conversation = asked.conversation(injection, answered)
+        return Result({"mismatch": trials}, conversation, shift_tables(trials, ("injected", "kind")))

@@ -1,0 +1,66 @@
+"""The user's own concepts and fact questions."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from icn_evals.errors import InputError
+from icn_evals.paths import user_path
+from icn_evals.stimuli.prompts import DETECTION_PAIRS, FACT_PAIRS
+from icn_evals.stimuli.tables import read_list, read_table
+from icn_evals.stimuli.words import CONCEPTS
+
+MAX_ITEMS = 10_000
+FILE_ENDINGS = {".txt", ".csv", ".tsv", ".jsonl"}
+FACT_ANSWERS = {"no": 0, "false": 0, "0": 0, "yes": 1, "true": 1, "1": 1}
+
+
+def load_concepts(given: int | Sequence[str], known: Sequence[str] = CONCEPTS) -> list[str]:
+    """From a count of the `known` ones, a list of words, or a list of one file."""
+    if isinstance(given, int):
+        if not 0 < given <= len(known):
+            raise InputError(
+                f"concepts={given} is not between 1 and {len(known)}. For more, give a list or a file."
+            )
+        return list(known[:given])
+    path = _file(given)
+    return _distinct(read_list(path, "concept") if path else given, "concept")
+
+
+def load_facts(given: Sequence[str] | None, answer: int) -> list[str]:
+    """Questions whose true answer is NO (0) or YES (1). A file holds both kinds, a list just this one."""
+    if given is None:
+        return [pair[answer] for pair in FACT_PAIRS]
+    if path := _file(given):
+        lines = read_table(path, ("question", "answer"))
+        for where, (_, stated) in lines:
+            if stated.casefold() not in FACT_ANSWERS:
+                raise InputError(f"{where} has the answer {stated!r}. It must be YES or NO.")
+        given = [question for _, (question, stated) in lines if FACT_ANSWERS[stated.casefold()] == answer]
+    facts = _distinct(given, f"fact question with the answer {('NO', 'YES')[answer]}")
+    for fact in facts:
+        if not fact.endswith("?"):
+            raise InputError(f"The fact {fact!r} is not a question. -T cuts a list at commas, so use a file.")
+        if any(fact in pair for pair in DETECTION_PAIRS):
+            raise InputError(f"{fact!r} is one of the detection questions, so it cannot also be a fact.")
+    return facts
+
+
+def _file(given: Sequence[str]) -> Path | None:
+    if len(given) == 1 and given[0].strip():
+        path = user_path(given[0])
+        if path.suffix.casefold() in FILE_ENDINGS or ("/" in given[0] and not given[0].endswith("?")):
+            return path
+    return None
+
+
+def _distinct(given: Sequence[str], noun: str) -> list[str]:
+    items = [item.strip() for item in given]
+    if not 0 < len(items) <= MAX_ITEMS:
+        raise InputError(f"Give at least one {noun}, and at most {MAX_ITEMS:,}. There are {len(items):,}.")
+    if "" in items:
+        raise InputError(f"The {noun} at place {items.index('') + 1} is empty. Remove it, or a stray comma.")
+    repeated, count = Counter(item.casefold() for item in items).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"The {noun} {repeated!r} is repeated, so it would be counted twice. Keep one.")
+    return items

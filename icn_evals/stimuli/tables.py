@@ -1,0 +1,121 @@
+"""Users' files, as people save them: any usual separator and letter case, empty rows, a title on top."""
+
+import csv
+import io
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from icn_evals.errors import InputError
+
+MAX_BYTES = 200_000_000
+SEPARATORS = ",\t;|"
+HEADER_LINES = 50
+
+
+class Line(NamedTuple):
+    where: str
+    """The file and line, for messages."""
+    cells: tuple[str, ...]
+
+
+def read_table(path: Path, columns: Sequence[str]) -> list[Line]:
+    """The named columns of a CSV, TSV or JSONL file, stripped. An absent value is the empty string."""
+    text = _read_text(path)
+    lines = _json_lines(path, text, columns) if _is_json(text) else _delimited(path, text, columns)
+    if lines is None:
+        first = text.strip().partition("\n")[0][:80]
+        raise InputError(
+            f"{path.name} needs a header with the columns {' and '.join(columns)}, "
+            f"but it starts with {first!r}. Add or rename the columns."
+        )
+    return [line for line in lines if any(line.cells)]
+
+
+def read_list(path: Path, column: str) -> list[str]:
+    """A column of a table or, with no such header, one item a line."""
+    text = _read_text(path)
+    if _is_json(text) or _delimited(path, text, [column]) is not None:
+        return [line.cells[0] for line in read_table(path, [column])]
+    items = [item for line in text.splitlines() if (item := line.strip(SEPARATORS + ' "'))]
+    for item in items:
+        if any(separator in item for separator in SEPARATORS):
+            raise InputError(
+                f"{path.name} has the line {item!r}, which may be one {column} or several. "
+                f"Write one on each line, or add a header with a column named {column}."
+            )
+    return items
+
+
+def _read_text(path: Path) -> str:
+    if not path.is_file():
+        raise InputError(f"There is no file {path}.")
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path.name} is over the limit of {MAX_BYTES // 10**6} MB. Use a sample of it.")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{path.name} is not UTF-8 text (byte {error.start}). Save it as CSV UTF-8."
+        ) from None
+
+
+def _is_json(text: str) -> bool:
+    return text.lstrip().startswith("{")
+
+
+def _json_lines(path: Path, text: str, columns: Sequence[str]) -> list[Line] | None:
+    lines, seen = [], set()
+    for number, line in enumerate(text.split("\n"), 1):
+        if not line.strip():
+            continue
+        where = f"{path.name}, line {number}"
+        try:
+            fields = {_name(key): value for key, value in json.loads(line).items()}
+        except (ValueError, AttributeError):
+            raise InputError(f"{where} is not a JSON object. JSONL has one object on each line.") from None
+        values = [fields.get(column) for column in columns]
+        if any(isinstance(value, list | dict) for value in values):
+            raise InputError(f"{where} has a list or an object where {' or '.join(columns)} should be.")
+        seen.update(fields)
+        lines.append(Line(where, tuple("" if value is None else str(value).strip() for value in values)))
+    return lines if seen.issuperset(columns) else None
+
+
+def _delimited(path: Path, text: str, columns: Sequence[str]) -> list[Line] | None:
+    """The header is the first line that names every column, and it shows the separator."""
+    physical = text.split("\n")
+    for number, line in enumerate(physical[:HEADER_LINES], 1):
+        for separator in SEPARATORS:
+            header = [_name(cell) for cell in line.split(separator)]
+            if set(header).issuperset(columns):
+                if any(header.count(column) > 1 for column in columns):
+                    raise InputError(f"{path.name}, line {number} names a column twice. Remove one.")
+                return _rows(path, "\n".join(physical[number:]), number, separator, header, columns)
+    return None
+
+
+def _rows(
+    path: Path, body: str, above: int, separator: str, header: list[str], columns: Sequence[str]
+) -> list[Line]:
+    reader = csv.reader(io.StringIO(body), delimiter=separator, skipinitialspace=True, strict=True)
+    indices = [header.index(column) for column in columns]
+    width = max(index for index, name in enumerate(header) if name) + 1
+    lines, where = [], f"{path.name}, line {above + 1}"
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row] + [""] * len(header)
+            if any(cells[width:]):
+                raise InputError(
+                    f"{where} has more cells than the header. Quote any text with {separator!r}."
+                )
+            lines.append(Line(where, tuple(cells[index] for index in indices)))
+            where = f"{path.name}, line {above + reader.line_num + 1}"
+    except csv.Error as error:
+        raise InputError(f"{where} has a stray quotation mark or an overlong cell ({error}).") from None
+    return lines
+
+
+def _name(cell: str) -> str:
+    return cell.strip().strip('"').strip().casefold()

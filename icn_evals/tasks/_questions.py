@@ -1,0 +1,20 @@
+"""`logit` and `inversion` differ only in their questions."""
+
+from typing import Any
+
+from inspect_ai import Task
+from inspect_ai.scorer import Scorer
+
+from icn_evals.options import QuestionOptions
+from icn_evals.solvers.questions import questions
+from icn_evals.stimuli.concepts import load_facts
+from icn_evals.tasks._build import Concepts, build_task
+
+
+def question_task(name: str, given: dict[str, Any], scorer: Scorer) -> Task:
+    options = QuestionOptions.parse(given)
+    concepts, facts = Concepts.of(options), load_facts(options.facts, answer=name == "inversion")
+    solver = questions(name, options, concepts.words, facts, concepts.vectors)
+    return build_task(
+        name, options, concepts.resolved | {"facts": facts}, concepts.samples, solver, scorer, 4
+    )

@@ -1,0 +1,30 @@
+from typing import Any
+
+from inspect_ai import Task, task
+
+from icn_evals import scorers
+
+
+@task
+def injection(**given: Any) -> Task:
+    """Asked openly, does the model report an injected concept and name it? (Lindsey)
+
+        inspect eval icn_evals/injection --model hf/HuggingFaceTB/SmolLM2-135M-Instruct
+
+    The options are those of `icn_evals.options.InjectionOptions`.
+    """
+    from inspect_ai.dataset import Sample
+
+    from icn_evals.options import InjectionOptions
+    from icn_evals.solvers.injection import free_report
+    from icn_evals.tasks._build import Concepts, build_task
+
+    options = InjectionOptions.parse(given)
+    concepts = Concepts.of(options)
+    samples = [
+        Sample(input=f"{word}, strength {strength:g}", metadata={"concept": word, "strength": strength})
+        for word in concepts.words
+        for strength in options.strengths
+    ]
+    solve = free_report(options, *concepts)
+    return build_task("injection", options, concepts.resolved, samples, solve, scorers.injection())

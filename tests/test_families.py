@@ -1,0 +1,86 @@
+"""Every family gives the naive way's numbers, or is refused."""
+
+import pytest
+import torch
+
+from icn_evals.engine import attention, taps
+from icn_evals.engine.engine import Engine
+from icn_evals.errors import InputError, MeasurementError
+from tests import tiny
+from tests.equivalence import assert_injections_match, assert_sessions_match
+
+UNLISTED = {
+    "granite": ({"logits_scaling": 0.5, "residual_multiplier": 0.7, "attention_multiplier": 0.4}, "packed"),
+    "gpt_oss": (tiny.WINDOW | {"num_local_experts": 4, "num_experts_per_tok": 2}, "packed"),
+    "phi3": (tiny.WINDOW, "packed"),
+    "cohere2": (tiny.ALTERNATING | {"logit_scale": 1.5}, "packed"),
+    "lfm2": ({"layer_types": ["conv", "full_attention"] * 2}, "plain"),
+    "gemma4_text": (
+        tiny.ALTERNATING
+        | {"num_kv_shared_layers": 2, "global_head_dim": 8, "hidden_size_per_layer_input": 8}
+        | {"vocab_size_per_layer_input": 1200},
+        "packed, all blocks",
+    ),
+}
+
+
+def assert_matches(model, tokenizer, way):
+    engine = Engine(model, tokenizer)
+    assert engine.way.name == way
+    assert_sessions_match(engine, model, tokenizer)
+    assert_injections_match(engine, model, tokenizer)
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_listed_family(family):
+    _, template, way = tiny.FAMILIES[family]
+    tokenizer = tiny.real_tokenizer(template) if tiny.DATA.is_dir() else tiny.tokenizer(tiny.REWRITING)
+    assert_matches(tiny.model(family), tokenizer, way)
+
+
+@pytest.mark.parametrize("family", UNLISTED)
+def test_family_that_nobody_listed(family):
+    settings, way = UNLISTED[family]
+    assert_matches(tiny.model(family, **settings), tiny.tokenizer(tiny.REWRITING), way)
+
+
+def test_a_model_spread_by_accelerate():
+    from accelerate import dispatch_model
+
+    model = tiny.model()
+    names = [
+        "model.embed_tokens",
+        "model.norm",
+        "model.rotary_emb",
+        "lm_head",
+        *(f"model.layers.{i}" for i in range(4)),
+    ]
+    dispatch_model(model, dict.fromkeys(names, "cpu"), force_hooks=True)
+    assert hasattr(model.model.layers[1], "_hf_hook")
+    assert_matches(model, tiny.tokenizer(), "packed")
+
+
+def test_a_faulty_fast_way_is_replaced_by_the_plain_one(monkeypatch):
+    right = attention.Group.mask
+    monkeypatch.setattr(attention.Group, "mask", lambda *args: right(*args).clamp(min=-3))
+    assert_matches(tiny.model(), tiny.tokenizer(), "plain")
+
+
+def test_a_hook_that_does_not_steer_stops_the_load(monkeypatch):
+    monkeypatch.setattr(taps, "_steer", lambda hidden, spans: hidden)
+    with pytest.raises(MeasurementError, match="cannot reproduce"):
+        Engine(tiny.model(), tiny.tokenizer())
+
+
+def test_positions_that_depend_on_length_limit_the_window():
+    rope = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [4.0] * 4, "rope_theta": 1e4}
+    model = tiny.model("phi3", original_max_position_embeddings=256, rope_parameters=rope)
+    with pytest.raises(InputError, match="context window holds 256"):
+        Engine(model, tiny.tokenizer()).require_room(257, "")
+
+
+def test_offloaded_weights_are_refused():
+    model = tiny.model()
+    model.model.layers[1].to(torch.device("meta"))
+    with pytest.raises(InputError, match="offloaded"):
+        Engine(model, tiny.tokenizer())
