@@ -33,7 +33,7 @@ class Engine:
 
         self._fitting_tokens = free_bytes(model) // self.way.bytes_per_token()
         # A CPU reaches its full speed on a small batch, and shares its memory with everything else.
-        share, pass_tokens, leases = (0.7, 8192, 512) if self.device.type == "cuda" else (0.25, 768, 128)
+        share, pass_tokens, leases = (0.7, 8192, 512) if self.device.type == "cuda" else (0.25, 1024, 128)
         self.scheduler = Scheduler(self.way, int(share * self._fitting_tokens), pass_tokens, leases)
         ends = np.ravel(getattr(model.generation_config, "eos_token_id", None)).tolist()
         stop_tokens = frozenset([*ends, tokenizer.eos_token_id, *self.chat.end_of_turn]) - {None}

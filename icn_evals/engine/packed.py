@@ -1,7 +1,8 @@
 """The fast way: any number of rows of any lengths in one pass, with shared prefixes stored once."""
 
+import sys
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
@@ -30,16 +31,22 @@ class Packed:
         # A CPU wants a group's keys to stay in its cache, a GPU wants few launches.
         self._group_keys = 4096 if taps.device.type == "cpu" else 1 << 17
 
-    def run(self, rows: Sequence[Row]) -> list[Output]:
+    def run(self, offered: Iterable[Row], budget: int = sys.maxsize) -> list[Output]:
+        rows, starts = [], []
         try:
-            return self._run(rows)
+            for row in offered:
+                rows.append(row)
+                starts.append(self._place(row))
+                budget -= len(row.tokens) - starts[-1]
+                if budget <= 0:
+                    break
+            return self._run(rows, starts)
         except BaseException:
             for row in rows:
                 self.release(row.context)  # Their slots were promised keys that never came.
             raise
 
-    def _run(self, rows: Sequence[Row]) -> list[Output]:
-        starts = [self._place(row) for row in rows]
+    def _run(self, rows: Sequence[Row], starts: Sequence[int]) -> list[Output]:
         resume_at = rows[0].resumes_at if self._skips_blocks else None
         for row, start in zip(rows, starts, strict=True):
             if row.resumes_at != resume_at or row.resume is None or len(row.resume) < len(row.tokens) - start:
@@ -49,7 +56,7 @@ class Packed:
             for row in rows:
                 row.resume, row.donors = None, ()
                 self.release(row.context)
-            return self._run(rows)
+            return self._run(rows, [self._place(row) for row in rows])
 
         placed = [(start, row.context.cache) for row, start in zip(rows, starts, strict=True)]
         batch = attention.Batch(self.pool, placed, self._group_keys)
@@ -59,6 +66,7 @@ class Packed:
             rows,
             starts,
             resume_at,
+            trim=self._skips_blocks,
             position_ids=position_ids,
             attention_mask=torch.ones_like(position_ids),  # Or transformers builds a mask for the packing.
             use_cache=False,

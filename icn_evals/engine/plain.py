@@ -5,7 +5,8 @@ Recurrent state cannot be cropped, so a context rewinds by going back to a copy 
 
 import copy
 import inspect
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from icn_evals.engine.model import set_attention
@@ -33,12 +34,18 @@ class Plain:
             (name for name in CACHE_ARGUMENTS if name in accepted), CACHE_ARGUMENTS[-1]
         )
 
-    def run(self, rows: Sequence[Row]) -> list[Output]:
-        if not self._cached:
-            return [self._taps.run([row], [0], use_cache=False)[0][0] for row in rows]
-        return [self._run(row) for row in rows]
+    def run(self, offered: Iterable[Row], budget: int = sys.maxsize) -> list[Output]:
+        outputs = []
+        for row in offered:
+            outputs.append(self._run(row))
+            budget -= len(row.tokens)
+            if budget <= 0:
+                break
+        return outputs
 
     def _run(self, row: Row) -> Output:
+        if not self._cached:
+            return self._taps.run([row], [0], use_cache=False)[0][0]
         context = row.context
         own = self._usable(context, row)
         shared = min(common_prefix(context.tokens, row.tokens), row.reusable)

@@ -1,7 +1,7 @@
 """What one pass through the model takes and gives. Every position is absolute."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import compress, count
 from operator import ne
@@ -93,7 +93,8 @@ class Way(Protocol):
 
     name: str
 
-    def run(self, rows: Sequence[Row]) -> list[Output]: ...
+    def run(self, offered: Iterable[Row], budget: int = sys.maxsize) -> list[Output]:
+        """Take one row or more, until they hold about `budget` tokens that are not cached, and run them."""
 
     def release(self, context: Context) -> None: ...
 

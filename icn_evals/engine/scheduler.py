@@ -7,7 +7,7 @@ conversation that is decoding holds up no other. A job runs under a lease, which
 import queue
 import threading
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from icn_evals.engine.rows import Context, Output, Row, Way, common_prefix
+from icn_evals.engine.rows import Context, Output, Row, Way
 from icn_evals.errors import InputError
 
 T = TypeVar("T")
@@ -81,8 +81,9 @@ class Scheduler:
     @torch.inference_mode()
     def _work(self) -> None:
         while self._receive():
-            if batch := self._next_batch():
-                self._run(batch)
+            self._ready = deque(job for job in self._ready if not job.future.cancelled())
+            if self._ready:
+                self._run_pass()
 
     def _receive(self) -> bool:
         """Take in what was posted. False ends the thread, which the next message starts again."""
@@ -120,41 +121,35 @@ class Scheduler:
                 self._ready.append(job)
             self._waiting.popleft()
 
-    def _next_batch(self) -> list[tuple[Job, Row]]:
-        """The first rows that fill a pass and begin at the same block."""
-        self._ready = deque(job for job in self._ready if not job.future.cancelled())
-        batch: list[tuple[Job, Row]] = []
-        room = self.pass_tokens
+    def _offer(self, batch: list[tuple[Job, Row]]) -> Iterator[Row]:
+        """Rows that begin at the same block, in order. Those that are taken are noted in `batch`."""
         for job in self._ready:
             if batch and (job.alone or batch[0][0].alone):
-                break
+                return
             for row in job.rows_left:
                 if batch and row.resumes_at != batch[0][1].resumes_at:
                     break
                 batch.append((job, row))
-                room -= _new_tokens(row)
-                if room <= 0:
-                    return batch
-        return batch
+                yield row
 
-    def _run(self, batch: list[tuple[Job, Row]]) -> None:
-        jobs = list(dict.fromkeys(job for job, _ in batch))
+    def _run_pass(self) -> None:
+        batch: list[tuple[Job, Row]] = []
         try:
-            outputs = self.way.run([row for _, row in batch])
+            outputs = self.way.run(self._offer(batch), self.pass_tokens)
         except torch.OutOfMemoryError:
             outputs = None  # Handled below, once the traceback has let go of the pass's tensors.
         except Exception as error:
-            for job in jobs:
+            for job, _ in batch:
                 job.alone = True
-            if len(jobs) == 1:
-                self._fail(jobs[0], error)
+            if batch[0][0] is batch[-1][0]:
+                self._fail(batch[0][0], error)
             return
         if outputs is None:
             self._make_room(batch)
             return
         for (job, _), output in zip(batch, outputs, strict=True):
             job.outputs.append(output)
-        for job in reversed(jobs):
+        for job in dict.fromkeys(job for job, _ in reversed(batch)):
             if not job.rows_left:
                 self._ready.remove(job)
                 if self._advance(job, job.outputs):
@@ -164,9 +159,7 @@ class Scheduler:
         """Try a smaller pass, then fewer conversations, and only then give up."""
         job, row = batch[0]
         if len(batch) > 1:
-            self.pass_tokens = max(
-                1, min(self.pass_tokens // 2, sum(_new_tokens(row) for _, row in batch[:-1]))
-            )
+            self.pass_tokens //= 2
         elif len(self._admitted) > 1:
             self.cache_tokens = sum(lease.tokens for lease in self._admitted) // 2
             for lease in list(self._admitted):
@@ -201,13 +194,6 @@ class Scheduler:
         self._admitted.discard(lease)
         for context in lease.contexts:
             self.way.release(context)
-
-
-def _new_tokens(row: Row) -> int:
-    """Roughly how many of the row's tokens will be computed."""
-    if row.resume is not None and row.context.steer:
-        return len(row.tokens) - row.context.steer.start
-    return len(row.tokens) - min(common_prefix(row.context.tokens, row.tokens), row.reusable)
 
 
 def too_large(tokens: int, way: Way) -> InputError:

@@ -19,6 +19,8 @@ from icn_evals.errors import MeasurementError
 class Pass:
     """Where in a [1, tokens] input to steer and read, and what was read."""
 
+    trim: bool
+    """Whether the last block's MLP may leave out the tokens that are not read."""
     tokens: list[int] = field(default_factory=list)
     logits: list[int] = field(default_factory=list)
     reads: list[int] = field(default_factory=list)
@@ -52,15 +54,21 @@ class Taps:
         paths = {module: path for path, module in model.named_modules()}
         self._envoy = nnsight.NNsight(model)
         self._blocks = [self._envoy.get(paths[block]) for block in block_list(model)]
+        self._last_mlp = getattr(self._blocks[-1], "mlp", None)
         self._head = self._envoy.get(paths[self._head_module])
         self._output_shape: tuple[None, ...] | None = None
 
     @torch.inference_mode()
     def run(
-        self, rows: Sequence[Row], starts: Sequence[int], resume_at: int | None = None, **inputs: Any
+        self,
+        rows: Sequence[Row],
+        starts: Sequence[int],
+        resume_at: int | None = None,
+        trim: bool = False,
+        **inputs: Any,
     ) -> tuple[list[Output], Any]:
         """Run each row from its start, end to end in one input. Also gives the model's own result."""
-        plan = Pass()
+        plan = Pass(trim=trim)
         for row, start in zip(rows, starts, strict=True):
             plan.add(row, start)
         if resume_at is not None:
@@ -83,6 +91,8 @@ class Taps:
         for layer, block in enumerate(self._blocks):
             if plan.resume and layer <= plan.resume[0]:
                 block.skip(with_hidden(self._output_shape, plan.resume[1]))
+            elif plan.trim and layer == len(self._blocks) - 1 and self._last_mlp is not None:
+                _run_only_on(self._last_mlp, sorted({0, *plan.logits, *plan.reads}))
             if layer not in plan.steered and layer not in plan.layers:
                 continue
             output = block.output
@@ -125,6 +135,14 @@ class Taps:
             outputs.append(Output(logits[own], chosen[own], activations, all(finite[own])))
             at, read_at = own.stop, own_reads.stop
         return outputs
+
+
+def _run_only_on(mlp: Any, positions: list[int]) -> None:
+    whole = mlp.input
+    kept = torch.tensor(positions, device=whole.device)
+    mlp.input = whole.index_select(-2, kept)
+    output = mlp.output
+    mlp.output = with_hidden(output, torch.zeros_like(whole).index_copy_(-2, kept, hidden_of(output)))
 
 
 def _steer(hidden: Tensor, spans: Sequence[tuple[range, Tensor]]) -> Tensor:
