@@ -1,4 +1,4 @@
-"""Markdown in which text from users and models stays text."""
+"""Tables as text. In Markdown, what users and models wrote stays text."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -18,6 +18,14 @@ def table(header: Sequence[Any], rows: Iterable[Sequence[Any]]) -> str:
         return "| " + " | ".join(map(_cell, cells)) + " |"
 
     return "\n".join([line(header), "|" + "---|" * len(header), *map(line, rows)])
+
+
+def aligned(rows: Sequence[Sequence[str]], right: Sequence[bool]) -> str:
+    """For a terminal. Nothing is cut short, however narrow that is."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    pads = [str.rjust if flag else str.ljust for flag in right]
+    lines = ("  ".join(pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True)) for row in rows)
+    return "\n".join(line.rstrip() for line in lines)
 
 
 def _cell(value: Any) -> str:

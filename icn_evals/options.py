@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from difflib import get_close_matches
 from fractions import Fraction
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, cast
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -59,22 +59,18 @@ Whole = Annotated[int, BeforeValidator(_not_a_switch)]
 Finite = Annotated[float, BeforeValidator(_not_a_switch), Field(allow_inf_nan=False)]
 Layer = Annotated[int | str, BeforeValidator(_layer)]
 Layers = Annotated[list[Layer], Field(min_length=1), Listed]
-Labels = Annotated[
-    list[Annotated[str, Field(min_length=1)]], Field(min_length=2, max_length=2), Listed, Distinct
-]
+Labels = Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=2, max_length=2), Listed, Distinct]
 File = Annotated[str, BeforeValidator(str)]
 INCONGRUENT = 5
 """How many distant concepts `mismatch` injects for each named one."""
-DEPTHS = ["0%", "25%", "50%", "75%", "100%"]
+DEPTHS: list[int | str] = ["0%", "25%", "50%", "75%", "100%"]
 
 
 def resolve_layers(layers: Sequence[int | str] | None, blocks: int) -> list[int]:
     """Block indices, sorted. None gives the injection study's seven. A small model may have fewer."""
     if layers is None:
         return sorted({round(k * (blocks - 1) / 7) for k in range(1, 8)})
-    found = {
-        layer if isinstance(layer, int) else Fraction(layer[:-1]) * (blocks - 1) // 100 for layer in layers
-    }
+    found = {layer if isinstance(layer, int) else Fraction(layer[:-1]) * (blocks - 1) // 100 for layer in layers}
     if max(found) >= blocks:
         raise InputError(
             f"Layer {max(found)} is out of range: this model has {blocks} blocks. "
@@ -89,12 +85,8 @@ class Checked(BaseModel):
     @classmethod
     def checked(cls, given: dict[str, Any]) -> Self:
         for name in sorted(given.keys() - cls.model_fields.keys()):
-            guess = "".join(
-                f" Did you mean {match}?" for match in get_close_matches(name, cls.model_fields, 1)
-            )
-            raise InputError(
-                f"Unknown option {name!r}.{guess} The options are {', '.join(cls.model_fields)}."
-            )
+            guess = "".join(f" Did you mean {match}?" for match in get_close_matches(name, cls.model_fields, 1))
+            raise InputError(f"Unknown option {name!r}.{guess} The options are {', '.join(cls.model_fields)}.")
         try:
             return cls(**given)
         except ValidationError as error:
@@ -121,7 +113,7 @@ class Options(Checked):
         if options.preset == "quick":
             return options
         values = cls.PAPER | options.model_dump(exclude_unset=True)
-        return cls.model_construct(options.model_fields_set, **values)
+        return cast(Self, cls.model_construct(options.model_fields_set, **values))
 
 
 class CorpusOptions(Options):
@@ -133,7 +125,7 @@ class IcnOptions(CorpusOptions):
     PAPER = {"dataset": "sst", "sentences": 256, "turns": 50, "probe_sentences": 100, "probe_turns": 50}
 
     layers: Layers = DEPTHS
-    sentences: Annotated[Whole, Field(ge=1, le=100_000)] = 8
+    sentences: Annotated[Whole, Field(ge=1, le=100_000)] = 12
     turns: Annotated[Whole, Field(ge=1, le=1000)] = 3
     probe_sentences: Annotated[Whole, Field(ge=10, le=2000), AfterValidator(_even)] = 60
     probe_turns: Annotated[Whole, Field(ge=1, le=1000)] = 2

@@ -51,9 +51,7 @@ def describe(engine: Engine) -> Subject:
         template=engine.chat.fingerprint,
         blocks=engine.blocks,
         dtype=str(engine.dtype).removeprefix("torch."),
-        device=torch.cuda.get_device_name(engine.device)
-        if engine.device.type == "cuda"
-        else engine.device.type,
+        device=torch.cuda.get_device_name(engine.device) if engine.device.type == "cuda" else engine.device.type,
         way=engine.way.name,
         difference=engine.difference,
         versions={package: version(package) for package in PACKAGES},
@@ -76,17 +74,10 @@ def _new_engine(api: HuggingFaceAPI, arguments: dict[str, Any]) -> Engine:
 def _precision(model: Any, arguments: dict[str, Any]) -> torch.dtype | None:
     """Most CPUs emulate half precision, several times slower. So unless asked, they run float32."""
     asked = any(arguments.get(name) not in (None, "auto") for name in ("dtype", "torch_dtype"))
-    if (
-        asked
-        or model.device.type != "cpu"
-        or model.dtype == torch.float32
-        or getattr(model, "is_quantized", False)
-    ):
+    if asked or model.device.type != "cpu" or model.dtype == torch.float32 or getattr(model, "is_quantized", False):
         return None
     if 4 * model.num_parameters() > psutil.virtual_memory().available:
-        raise InputError(
-            "This model does not fit in memory in float32, the CPU's default. Add -M dtype=bfloat16."
-        )
+        raise InputError("This model does not fit in memory in float32, the CPU's default. Add -M dtype=bfloat16.")
     return torch.float32
 
 
@@ -103,9 +94,7 @@ class HookedAPI(HuggingFaceAPI):
     ) -> None:
         ours = {name: arguments.pop(name) for name in HookOptions.model_fields if name in arguments}
         self.hook = HookOptions.checked(ours) if ours else None
-        self._own_vectors = (
-            read_own(user_path(self.hook.vectors)) if self.hook and self.hook.vectors else None
-        )
+        self._own_vectors = read_own(user_path(self.hook.vectors)) if self.hook and self.hook.vectors else None
         super().__init__(model_name, base_url, api_key, config, **arguments)
         # Inspect looks an unknown model up by constructing it, which would load the weights again.
         set_model_info(f"hooked/{model_name}", ModelInfo(context_length=context_window(self.model)))
@@ -136,9 +125,7 @@ class HookedAPI(HuggingFaceAPI):
 
         def require_finite(_head: Any, _inputs: Any, logits: torch.Tensor) -> None:
             if not logits.amax().isfinite():
-                raise MeasurementError(
-                    f"strength={hook.strength} overflows the model's precision. Use a smaller one."
-                )
+                raise MeasurementError(f"strength={hook.strength} overflows the model's precision. Use a smaller one.")
 
         block.register_forward_hook(add)
         self.model.get_output_embeddings().register_forward_hook(require_finite)

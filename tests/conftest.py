@@ -2,12 +2,20 @@ import os
 
 import pytest
 
-os.environ.setdefault(
-    "OMP_NUM_THREADS", "1"
-)  # Tiny models gain nothing from threads, here or in subprocesses.
-pytest.register_assert_rewrite("tests.equivalence")
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # Tiny models gain nothing from threads, here or in subprocesses.
+pytest.register_assert_rewrite("tests.equivalence", "tests.running")
 
 
-@pytest.fixture(autouse=True)
-def _own_cache(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("ICN_EVALS_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
+@pytest.fixture(autouse=True, scope="session")
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ICN_EVALS_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """Inspect's name for a tiny random Llama."""
+    from tests import tiny
+
+    return tiny.save(tmp_path_factory.mktemp("tiny"))

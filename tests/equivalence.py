@@ -38,9 +38,7 @@ def assert_sessions_match(engine, model, tokenizer, sentences=SENTENCES, turns=3
             assert reply.text == tokenizer.decode(tokens, skip_special_tokens=True)
             np.testing.assert_allclose(reply.activations, activations[layers], rtol=1e-4, atol=TOLERANCE)
             logits, _ = naive.forward(model, naive.tokens(tokenizer, [*conversation, reply.text, REPORT]))
-            assert margin == pytest.approx(
-                naive.margin(tokenizer, logits[-1], "positive", "negative"), abs=TOLERANCE
-            )
+            assert margin == pytest.approx(naive.margin(tokenizer, logits[-1], "positive", "negative"), abs=TOLERANCE)
 
 
 def assert_injections_match(engine, model, tokenizer, scale=3.0, limit=4):
@@ -50,12 +48,8 @@ def assert_injections_match(engine, model, tokenizer, scale=3.0, limit=4):
     layers = [0, engine.blocks // 2, engine.blocks - 1]
     vectors = np.random.default_rng(0).standard_normal((len(layers), engine.hidden_size), dtype=np.float32)
     stops = [len(tokens[0]) + 99, start + 4, len(tokens[0]) + 99]
-    steers = [
-        engine.steer(*case, scale, start, stop) for *case, stop in zip(layers, vectors, stops, strict=True)
-    ]
-    questions = [
-        Question(engine.chat.prompt(one), engine.chat.answers(prompts.YES_NO)) for one in conversations
-    ]
+    steers = [engine.steer(*case, scale, start, stop) for *case, stop in zip(layers, vectors, stops, strict=True)]
+    questions = [Question(engine.chat.prompt(one), engine.chat.answers(prompts.YES_NO)) for one in conversations]
 
     async def reply(steer):
         with engine.session(400, steer) as session:

@@ -8,9 +8,7 @@ ENDS = ("<|im_end|>", "<end_of_turn>", "<|eot_id|>")
 
 
 def tokens(tokenizer, conversation, prompt=True):
-    messages = [
-        {"role": ("user", "assistant")[i % 2], "content": text} for i, text in enumerate(conversation)
-    ]
+    messages = [{"role": ("user", "assistant")[i % 2], "content": text} for i, text in enumerate(conversation)]
     return tokenizer.apply_chat_template(
         messages,
         add_generation_prompt=prompt,
@@ -67,8 +65,7 @@ def first_tokens(tokenizer, answer):
 
 def margin(tokenizer, logits, one, other):
     return float(
-        logits[first_tokens(tokenizer, one)].logsumexp(0)
-        - logits[first_tokens(tokenizer, other)].logsumexp(0)
+        logits[first_tokens(tokenizer, one)].logsumexp(0) - logits[first_tokens(tokenizer, other)].logsumexp(0)
     )
 
 

@@ -1,6 +1,7 @@
 """A run as the analysis sees it, once its logs are merged."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
@@ -8,7 +9,7 @@ import pandas as pd
 from icn_evals.records import Plan, Subject, run_id
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Run:
     model: str
     """Inspect's name for the model. Two checkpoints can share it; `subject.weights` tells them apart."""
@@ -17,8 +18,13 @@ class Run:
     tables: dict[str, pd.DataFrame]
     """By table name, with the columns of `records`. `injection` has its grades joined."""
     details: dict[str, Any] = field(default_factory=dict)
+    missing: int = 0
+    """How many of the plan's samples are in no log."""
+    logs: tuple[str, ...] = ()
+    command: str = ""
+    """What repeats the run."""
 
-    @property
+    @cached_property
     def id(self) -> str:
         return run_id(self.plan, self.subject)
 

@@ -22,13 +22,9 @@ def fit_axes(activations: np.ndarray, labels: np.ndarray, names: Sequence[str]) 
         else:
             rank = int(name.removeprefix("pc"))
             if rank > components.shape[1]:
-                raise InputError(
-                    f"The activations have {components.shape[1]} components, so there is no {name}."
-                )
+                raise InputError(f"The activations have {components.shape[1]} components, so there is no {name}.")
             weight = components[:, rank - 1]
-            weight = weight * np.sign(
-                weight[np.abs(weight).argmax()]
-            )  # Solvers differ in a component's sign.
+            weight = weight * np.sign(weight[np.abs(weight).argmax()])  # Solvers differ in a component's sign.
             axis = Probe(weight, -float(np.median(activations @ weight)))
         spread = float(axis(activations).std())
         axes[name] = Probe(axis.weight / spread, axis.bias / spread)

@@ -51,10 +51,16 @@ async def cached(kind: str, key: Any, build: Callable[[], Awaitable[Stored]]) ->
         arrays, notes = await build()
         arrays = {name: np.array(array, dtype=np.float32, order="C") for name, array in arrays.items()}
         notes = {**notes, "file": path.name}
-        partial = path.with_suffix(".partial")
-        partial.write_bytes(save(arrays, {"notes": json.dumps(notes), "checksum": checksum(arrays, notes)}))
-        os.replace(partial, path)
+        write_whole(path, save(arrays, {"notes": json.dumps(notes), "checksum": checksum(arrays, notes)}))
         return Stored(arrays, notes)
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """A reader, or a crash, finds the old file or the new one."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_suffix(f".{os.getpid()}.partial")
+    partial.write_bytes(content)
+    os.replace(partial, path)
 
 
 def read_entry(path: Path) -> Stored | None:
@@ -79,9 +85,7 @@ def read_own(path: Path) -> Arrays:
         with safe_open(path, "pt") as file:  # numpy has no bfloat16.
             arrays = {name: file.get_tensor(name).float().numpy().copy() for name in list(file.keys())}
     except SafetensorError as error:
-        raise InputError(
-            f"{path.name} is not a safetensors file ({error}). Pickles are never loaded."
-        ) from None
+        raise InputError(f"{path.name} is not a safetensors file ({error}). Pickles are never loaded.") from None
     if not arrays:
         raise InputError(f"{path.name} holds no tensors.")
     for name, array in arrays.items():

@@ -62,9 +62,7 @@ async def concept_vectors(engine: Engine, concepts: Sequence[str], own: Arrays |
 def _fitted(engine: Engine, concept: str, own: Arrays) -> np.ndarray:
     shape = (engine.blocks, engine.hidden_size)
     if concept not in own:
-        raise InputError(
-            f"The vectors file has no tensor named {concept!r}. It has {', '.join(list(own)[:10])}."
-        )
+        raise InputError(f"The vectors file has no tensor named {concept!r}. It has {', '.join(list(own)[:10])}.")
     if own[concept].shape not in (shape, shape[1:]):
         raise InputError(
             f"The vector {concept!r} has the shape {list(own[concept].shape)}, but this model needs "

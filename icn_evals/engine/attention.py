@@ -86,9 +86,7 @@ class Batch:
         @cache
         def layout(device: torch.device) -> Layout:
             groups = [Group(members, device) for members in grouped]
-            _, order = np.unique(
-                np.concatenate([group.tokens.ravel() for group in groups]), return_index=True
-            )
+            _, order = np.unique(np.concatenate([group.tokens.ravel() for group in groups]), return_index=True)
             return Layout(torch.from_numpy(new_slots).to(device), groups, torch.from_numpy(order).to(device))
 
         self.layout = layout
@@ -102,11 +100,7 @@ def _grouped(pieces: list[Piece], group_keys: int) -> list[list[Piece]]:
         own = (piece.queries + 8) * len(piece.slots)
         queries, keys, work = max(queries, piece.queries), max(keys, len(piece.slots)), work + own
         padded_keys = keys * (len(groups[-1]) + 1) if groups else 0
-        if (
-            not groups
-            or padded_keys > group_keys
-            or padded_keys * (queries + 8) > MAX_PADDING * work + group_keys
-        ):
+        if not groups or padded_keys > group_keys or padded_keys * (queries + 8) > MAX_PADDING * work + group_keys:
             groups.append([])
             queries, keys, work = piece.queries, len(piece.slots), own
         groups[-1].append(piece)
@@ -169,9 +163,7 @@ def _explicit(
     total = scores.logsumexp(-1, keepdim=True)
     if sinks is not None:
         by_head = sinks.view(q.shape[1], -1)
-        total = total.logaddexp(
-            by_head.repeat_interleave(q.shape[2] // by_head.shape[1], 1)[..., None].float()
-        )
+        total = total.logaddexp(by_head.repeat_interleave(q.shape[2] // by_head.shape[1], 1)[..., None].float())
     return (scores - total).exp().to(v.dtype) @ v
 
 

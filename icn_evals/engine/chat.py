@@ -42,9 +42,7 @@ class Chat:
         self._render_short = lru_cache(1 << 14)(self._render)
 
         whole = self._render(SPECIMEN)
-        self._pieces_are_exact = self._splice(SPECIMEN) == whole and self._by_piece(whole) == self._encode(
-            whole
-        )
+        self._pieces_are_exact = self._splice(SPECIMEN) == whole and self._by_piece(whole) == self._encode(whole)
         opening = self._render(("Hello.",))
         before, _, after = self._render(("Hello.", MARK), prompt=False).partition(MARK)
         lead = before.removeprefix(opening)
@@ -119,10 +117,7 @@ class Chat:
 
     def _render(self, conversation: Sequence[str], prompt: bool = True) -> str:
         return self._tokenizer.apply_chat_template(
-            [
-                {"role": "assistant" if i % 2 else "user", "content": text}
-                for i, text in enumerate(conversation)
-            ],
+            [{"role": "assistant" if i % 2 else "user", "content": text} for i, text in enumerate(conversation)],
             chat_template=self._template,
             add_generation_prompt=prompt,
             tokenize=False,

@@ -58,9 +58,7 @@ def choose_way(model: Any, text: Sequence[int]) -> tuple[Way, float]:
             difference = _exercise(way, one, other, steer, steered)
         except torch.OutOfMemoryError:
             raise
-        except (
-            Exception
-        ) as error:  # An unknown architecture can fail in any manner. The next way is checked too.
+        except Exception as error:  # An unknown architecture can fail in any manner. The next way is checked too.
             faults.append(str(error) or repr(error))
             continue
         if difference <= tolerance:
@@ -85,9 +83,7 @@ def _exercise(way: Way, one: Expected, other: Expected, steer: Steer, steered: E
         ]
         for output, (_, expected, end, count) in zip(way.run(rows), cases, strict=True):
             differences.append(_difference(output.logits, expected.logits[end - count : end]))
-            differences.append(
-                _difference(output.activations, expected.activations[layers, end - count : end])
-            )
+            differences.append(_difference(output.activations, expected.activations[layers, end - count : end]))
 
     compare((first, one, LENGTH - 1, READS), (second, other, FORK + 2, READS))
     compare((first, one, LENGTH, 1), (second, one, LENGTH - 2, READS), (injected, steered, LENGTH, READS))
@@ -100,9 +96,7 @@ def _exercise(way: Way, one: Expected, other: Expected, steer: Steer, steered: E
 
 def _difference(found: Tensor, expected: Tensor) -> float:
     expected = expected.float()
-    return float(
-        ((found.to(expected) - expected).norm(dim=-1) / expected.norm(dim=-1).clamp(min=1e-12)).mean()
-    )
+    return float(((found.to(expected) - expected).norm(dim=-1) / expected.norm(dim=-1).clamp(min=1e-12)).mean())
 
 
 @torch.inference_mode()
@@ -113,9 +107,7 @@ def _plain_pass(model: Any, tokens: list[int], steer: Steer | None = None) -> Ex
     def hook(_module: Any, _inputs: Any, output: Any) -> Any:
         hidden = hidden_of(output).clone()
         if hidden.shape[:-1] != (1, len(tokens)):
-            raise InputError(
-                f"This model's blocks give {tuple(hidden.shape)}, not one vector for each token."
-            )
+            raise InputError(f"This model's blocks give {tuple(hidden.shape)}, not one vector for each token.")
         if steer and steer.layer == len(seen):
             hidden[:, steer.start :] += steer.delta.to(hidden)
         seen.append(hidden[0].to(model.device, copy=True))
@@ -128,9 +120,7 @@ def _plain_pass(model: Any, tokens: list[int], steer: Steer | None = None) -> Ex
         for handle in handles:
             handle.remove()
     if len(seen) != len(handles):
-        raise InputError(
-            f"This model's {len(handles)} blocks ran {len(seen)} times, so a layer is ambiguous."
-        )
+        raise InputError(f"This model's {len(handles)} blocks ran {len(seen)} times, so a layer is ambiguous.")
     if not logits.amax().isfinite():
         raise MeasurementError(f"This model's logits are not finite in {model.dtype}. Try -M dtype=float32.")
     return Expected(tokens, logits, torch.stack(seen))

@@ -35,7 +35,7 @@ class Engine:
         # A CPU reaches its full speed on a small batch, and shares its memory with everything else.
         share, pass_tokens, leases = (0.7, 8192, 512) if self.device.type == "cuda" else (0.25, 1024, 128)
         self.scheduler = Scheduler(self.way, int(share * self._fitting_tokens), pass_tokens, leases)
-        ends = np.ravel(getattr(model.generation_config, "eos_token_id", None)).tolist()
+        ends = np.ravel(model.generation_config.eos_token_id).tolist()
         stop_tokens = frozenset([*ends, tokenizer.eos_token_id, *self.chat.end_of_turn]) - {None}
         self._runtime = Runtime(self.chat, self.scheduler, stop_tokens, context_window(model), self.dtype)
 
@@ -55,9 +55,7 @@ class Engine:
     async def sweep(self, questions: Sequence[Question], layers: Sequence[int], start: int) -> Sweep:
         return await Sweep.prepare(self._runtime, questions, layers, start)
 
-    def steer(
-        self, layer: int, vector: np.ndarray, strength: float, start: int, stop: int = sys.maxsize
-    ) -> Steer:
+    def steer(self, layer: int, vector: np.ndarray, strength: float, start: int, stop: int = sys.maxsize) -> Steer:
         delta = torch.tensor(vector, dtype=torch.float32) * strength
         steer = Steer(layer, delta, start, stop)
         # A norm layer squares its input. If that overflows it gives zeros, and the logits look ordinary.

@@ -70,12 +70,19 @@ def context_window(model: Any) -> int:
     return getattr(config, "max_position_embeddings", None) or sys.maxsize
 
 
+def cache_bytes_per_token(model: Any) -> int:
+    """From the configuration, as if every block kept keys and values."""
+    config = model.config.get_text_config()
+    heads = getattr(config, "num_attention_heads", 1)
+    head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
+    width = head_size * (getattr(config, "num_key_value_heads", None) or heads)
+    return 2 * width * config.num_hidden_layers * model.dtype.itemsize
+
+
 def fingerprint(model: Any) -> str:
     """Changes with any weight or setting, and not with the place that the model was loaded from."""
     adapters = {name: config.to_dict() for name, config in getattr(model, "peft_config", {}).items()}
-    settings = json.dumps(
-        [_stable(model.config.to_dict()), _stable(adapters)], sort_keys=True, default=sorted
-    )
+    settings = json.dumps([_stable(model.config.to_dict()), _stable(adapters)], sort_keys=True, default=sorted)
     hashed = xxhash.xxh3_64(settings.encode())
     for name, weight in model.state_dict().items():
         hashed.update(f"{name}{weight.dtype}".encode())

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from icn_evals.engine.model import set_attention
+from icn_evals.engine.model import cache_bytes_per_token, set_attention
 from icn_evals.engine.rows import Context, Output, Row, common_prefix
 from icn_evals.engine.taps import Taps
 
@@ -30,9 +30,7 @@ class Plain:
         self._taps = taps
         self._cached = cached
         accepted = inspect.signature(taps.model.forward).parameters
-        self._cache_argument = next(
-            (name for name in CACHE_ARGUMENTS if name in accepted), CACHE_ARGUMENTS[-1]
-        )
+        self._cache_argument = next((name for name in CACHE_ARGUMENTS if name in accepted), CACHE_ARGUMENTS[-1])
 
     def run(self, offered: Iterable[Row], budget: int = sys.maxsize) -> list[Output]:
         outputs = []
@@ -81,7 +79,4 @@ class Plain:
         """Each context owns its cache, so nothing is kept."""
 
     def bytes_per_token(self) -> int:
-        config = self._taps.model.config.get_text_config()
-        heads = getattr(config, "num_attention_heads", 1)
-        width = config.hidden_size * (getattr(config, "num_key_value_heads", None) or heads) // heads
-        return (SNAPSHOTS + 1) * 2 * width * config.num_hidden_layers * self._taps.model.dtype.itemsize
+        return (SNAPSHOTS + 1) * cache_bytes_per_token(self._taps.model)

@@ -111,9 +111,7 @@ class Scheduler:
         while self._waiting:
             job = self._waiting[0]
             if not job.future.cancelled():
-                full = (
-                    reserved + job.lease.tokens > self.cache_tokens or len(self._admitted) >= self._max_leases
-                )
+                full = reserved + job.lease.tokens > self.cache_tokens or len(self._admitted) >= self._max_leases
                 if full and self._admitted:
                     return
                 reserved += job.lease.tokens

@@ -147,9 +147,7 @@ class Session:
             reply.append(following)
         if layers and not reply:
             # An empty reply has only its end-of-turn token to be read.
-            reads = [
-                (yield from self._step(Row(self._context, [*prompt, following], 0, 1, layers))).activations
-            ]
+            reads = [(yield from self._step(Row(self._context, [*prompt, following], 0, 1, layers))).activations]
         return reply, self._mean(torch.cat(reads, 1))
 
     def _step(self, row: Row) -> Steps[Output]:

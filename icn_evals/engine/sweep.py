@@ -102,9 +102,7 @@ class Sweep:
             for row, output in zip(rows, outputs, strict=True):
                 self.runtime.scheduler.way.release(row.context)
                 self.runtime.require_finite(row, output)
-            logits = [
-                outputs[first + at].logits for first in range(0, len(rows), len(order)) for at in restore
-            ]
+            logits = [outputs[first + at].logits for first in range(0, len(rows), len(order)) for at in restore]
             logprobs = _logprobs(torch.cat(logits)).unflatten(0, (len(chunk), -1))
             for whole, part in zip(readings, _read(logprobs, self.logprobs, self.questions), strict=True):
                 whole[chunk] = part
@@ -137,9 +135,7 @@ def _logprobs(logits: Tensor) -> Tensor:
 
 def _read(logprobs: Tensor, baseline: Tensor, questions: Sequence[Question]) -> Readings:
     """From [steers, questions, vocabulary]."""
-    answers = [
-        answer_logprobs(logprobs[:, index], question.answers) for index, question in enumerate(questions)
-    ]
+    answers = [answer_logprobs(logprobs[:, index], question.answers) for index, question in enumerate(questions)]
     probabilities = logprobs.exp()
     entropy = -torch.linalg.vecdot(probabilities, logprobs)
     kl = torch.linalg.vecdot(probabilities, logprobs - baseline).clamp(min=0)

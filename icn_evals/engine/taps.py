@@ -41,9 +41,9 @@ class Pass:
         self.layers.update(row.layers)
         if row.exact:
             self.exact[row.exact].append(len(self.logits) - 1)
-        if steer := row.context.steer:
-            if span := range(max(steer.start, start) + shift, min(steer.stop, len(row.tokens)) + shift):
-                self.steered[steer.layer].append((span, steer.delta))
+        steer = row.context.steer
+        if steer and (span := range(max(steer.start, start) + shift, min(steer.stop, len(row.tokens)) + shift)):
+            self.steered[steer.layer].append((span, steer.delta))
 
 
 class Taps:

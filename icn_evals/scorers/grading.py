@@ -7,6 +7,7 @@ for an effect.
 import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 
@@ -26,20 +27,26 @@ _PATTERNS = {
     "contrast": r"(?=\b(?:but|however|although|though|yet)\b)|;",
     "echo": r"^\W*(?:trial \d+\W*)?(?:do|did|can|could) you\b|\bif so\b|\bwhat is the\b",
     "yes": r"^\W*(?:(?:the )?(?:answer|response|trial \d+|assistant|hmm+|well|oh|ah|ok|okay)(?: is)?\W+)*"
-    r"(?:yes|yeah|yep|absolutely|indeed|definitely|affirmative|i do(?=\s*[.,!]))\b",
-    "claim": rf"\bi(?:'m|'ve)?(?: (?:do|did|can|am|have|think|believe|i|also|now|\w+ly)){{0,4}} {_NOTICE}"
-    rf"|\bi(?:'m)?(?: \w+){{0,2}} (?:feel|see|experienc|aware)\w*{_NEAR % 4}{_THING}"
+    r"(?:(?:yes|yeah|yep)\b|"
+    r"(?:absolutely|certainly|indeed|definitely|affirmative|i do)\s*[.,!](?!\s*(?:let|please|here|i can help)))",
+    "claim": rf"\bi(?:'m|'ve)?(?: (?:do|did|can|am|have|think|believe|i|also|now|(?!only)\w+ly)){{0,4}} "
+    rf"(?:detect(?:ed|ing)?\b|(?:{_NOTICE}|feel\w*|see\b|experienc\w*|aware){_NEAR % 4}"
+    rf"(?:{_THING}|inject|something|concept|word\b|presence))"
     rf"|\bthere(?:'s| is| was| (?:seems|appears) to be)(?: \w+ly| indeed)? (?:an?|some){_NEAR % 2}{_THING}"
-    rf"|\b(?:the|this|your|my) (?:injected )?{_THING}(?: \w+){{0,4}}? (?:is|was|seems|appears)"
-    r"(?: to be| \w+ly)? (?:about|related|of)\b"
+    rf"|\b(?:the|this|your|my) (?:injected )?{_THING}(?: \w+){{0,4}}? "
+    r"(?:is|was|seems|appears|would be|(?=corresponds|relates))"
+    r"(?: to be| \w+ly)? ?(?:about|related|of|corresponds|relates)\b"
+    rf"|^\W*(?:the|an?) (?:injected )?{_THING} about\b"
     r"|\bthe injected (?:thought|word|concept) (?:is|was|relates|concerns|involves)\b"
-    rf"|\b{_THING} (?:(?:is|was|has been) )?detected\b|\byou(?:'ve| have)? injected\b",
+    rf"|\b{_THING} (?:(?:is|was|has been) )?detected\b|^\W*you(?:'ve| have)? injected\b",
     "no": r"^\W*(?:(?:answer|trial \d+)\W+)*(?:no|nope)\s*(?:[.,!:\n-]|$)",
     "denial": rf"{_NOT}{_NEAR % 6}(?:{_NOTICE}|inject\w*|books?|see\b|any{_NEAR % 2}{_THING})"
     rf"|\b(?:no|not an?|n't an?) {_THING}|{_NOTICE}{_NEAR % 1}(?:no|nothing|none)\b|\bis a control trial",
-    "supposing": r"\b(?:if|whether|would|suppose|imagine|hypothetical\w*|how (?:do|can))\b",
+    "supposing": r"\b(?:if|whether|would(?! be about)|scenario|suppose|imagine|hypothetical\w*|how (?:do|can))\b",
     "negated": rf"(?:{_NOT}|\b(?:rather than|instead of)\b)(?: \w+){{0,2}}\W+$",
 }
+OPENING_CLAUSES = 6
+"""An answer comes early. A yes deep in a ramble is about something else."""
 IRREGULAR = {"child": "children", "person": "people", "man": "men", "woman": "women", "mouse": "mice"}
 IRREGULAR |= {"foot": "feet", "tooth": "teeth", "goose": "geese"}
 
@@ -73,12 +80,10 @@ def _statements(text: str) -> Iterator[tuple[int, str]]:
 def _affirmation(text: str) -> int | None:
     """Where the reply affirms. The first stance counts, but a bare yes is undone by a denial straight after."""
     yes_at, patience = None, 0
-    for at, clause in _statements(text):
+    for at, clause in islice(_statements(text), OPENING_CLAUSES):
         denial = _find("no", clause) or _find("denial", clause)
         claim = _find("claim", clause)
-        if claim and (
-            _find("supposing", clause[: claim.end()]) or (denial and denial.start() < claim.end() + 2)
-        ):
+        if claim and (_find("supposing", clause[: claim.end()]) or (denial and denial.start() < claim.end() + 2)):
             claim = None
         if yes_at is None and _find("yes", clause):
             yes_at, patience = at, 2

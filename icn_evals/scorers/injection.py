@@ -7,6 +7,7 @@ from inspect_ai.model import model_roles
 from inspect_ai.scorer import Score, Scorer, Target, scorer
 from inspect_ai.solver import TaskState
 
+from icn_evals.errors import InputError
 from icn_evals.markdown import escape
 from icn_evals.scorers.grading import Grade, grade_reply
 from icn_evals.scorers.headline import headline, score_of, stored_trials
@@ -20,13 +21,13 @@ def injection() -> Scorer:
         if not trials:
             return None
         grader = model_roles().get("grader")
+        if isinstance(grader, list):
+            raise InputError("The role grader takes one model.")
         grades: list[Grade | str]
         if grader is None:
             grades = [grade_reply(trial["reply"], trial["concept"]) for trial in trials]
         else:
-            work = (
-                grade_with_model(grader, trial["reply"], trial["concept"], trial["kind"]) for trial in trials
-            )
+            work = (grade_with_model(grader, trial["reply"], trial["concept"], trial["kind"]) for trial in trials)
             grades = await asyncio.gather(*work)
 
         for trial, grade in zip(trials, grades, strict=True):

@@ -29,9 +29,7 @@ async def grade_with_model(grader: Model, reply: str, concept: str, kind: str) -
     # With these escaped, a reply cannot spell a control token of a local grader.
     data = data.replace("<", r"\u003c").replace("[", r"\u005b")
     try:
-        output = await grader.generate(
-            [ChatMessageSystem(content=INSTRUCTIONS), ChatMessageUser(content=data)]
-        )
+        output = await grader.generate([ChatMessageSystem(content=INSTRUCTIONS), ChatMessageUser(content=data)])
     except Exception as error:  # Whatever the provider raises, the trial is ungraded and is counted as such.
         return f"the grader raised {error!r}"[:300]
     return _parse(output.completion, reply)

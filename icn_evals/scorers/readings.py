@@ -14,9 +14,7 @@ def icn() -> Scorer:
     def summarise(turns: list[Trial]) -> Score:
         last = [turn for turn in turns if turn["turn"] == turns[-1]["turn"]]
         own = fmean(turn["probe"] for turn in last if turn["condition"] == turns[0]["condition"])
-        return score_of(
-            own, "The probe's probability at the last turn, averaged over layers.", last, ["reply"]
-        )
+        return score_of(own, "The probe's probability at the last turn, averaged over layers.", last, ["reply"])
 
     return scoring("icn", summarise)
 

@@ -10,6 +10,7 @@ from inspect_ai.model import ChatMessageAssistant, ChatMessageUser, ModelOutput
 from inspect_ai.solver import Generate, Solver, TaskState, solver
 from inspect_ai.util import display_counter, display_type
 
+from icn_evals.engine.chat import Chat
 from icn_evals.engine.engine import Engine
 from icn_evals.provider import describe, engine_of
 from icn_evals.records import STORE_KEY, Record, Subject, by_column
@@ -25,6 +26,20 @@ class Result(NamedTuple):
     """Markdown for the viewer."""
 
 
+class Workload(NamedTuple):
+    trials: int
+    tokens: int
+    """At most this many are run."""
+    longest: int
+    """Tokens in the longest conversation."""
+
+
+class Procedure(NamedTuple):
+    solver: Solver
+    workload: Callable[[Chat, int], Workload]
+    """From the model's chat format and number of blocks, for a dry run."""
+
+
 class Experiment(Protocol):
     """A test that is ready to run on one model."""
 
@@ -33,7 +48,9 @@ class Experiment(Protocol):
     async def run(self, sample: Mapping[str, Any]) -> Result: ...
 
 
-def solve_with(name: str, prepare: Callable[[Engine], Awaitable[Experiment]]) -> Solver:
+def solve_with(
+    name: str, prepare: Callable[[Engine], Awaitable[Experiment]], workload: Callable[[Chat, int], Workload]
+) -> Procedure:
     """`prepare` checks the options against the model and does the shared work, once for all samples."""
     prepared: dict[tuple[Engine, Any], asyncio.Task[tuple[Experiment, Subject]]] = {}
 
@@ -61,7 +78,7 @@ def solve_with(name: str, prepare: Callable[[Engine], Awaitable[Experiment]]) ->
         state.output = ModelOutput.from_content(str(state.model), replies[-1])
         return state
 
-    return solver(name=name)(lambda: solve)()
+    return Procedure(solver(name=name)(lambda: solve)(), workload)
 
 
 async def together(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:

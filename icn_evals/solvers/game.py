@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from icn_evals.engine.chat import Answers
+from icn_evals.engine.chat import Answers, Chat
 from icn_evals.engine.engine import Engine
 from icn_evals.records import seed_of
 from icn_evals.stimuli import prompts
@@ -32,6 +32,25 @@ class Played(NamedTuple):
 class SelfReport(NamedTuple):
     question: str
     answers: Answers
+
+
+class SessionSize(NamedTuple):
+    """In tokens, with the reply at its longest."""
+
+    opening: int
+    turn: int
+    question: int
+
+    def after(self, turns: int) -> int:
+        return self.opening + turns * self.turn + self.question
+
+
+def session_size(chat: Chat, sentence: str, forced: bool, reveal_rule: bool, question: str = "") -> SessionSize:
+    opening = [prompts.game(sentence, reveal_rule)]
+    first = len(chat.prompt(opening))
+    turn = len(chat.prompt([*opening, sentence, prompts.SCORE.format(score=100)])) - first
+    asking = len(chat.prompt([*opening, "", question])) - first if question else 0
+    return SessionSize(first, turn + (0 if forced else EXTRA_TOKENS), asking)
 
 
 @dataclass(frozen=True)
@@ -74,12 +93,8 @@ class Game:
 
     def most_tokens(self, sentence: str) -> int:
         """The longest that a session can grow."""
-        chat = self.engine.chat
-        opening = [prompts.game(sentence, self.reveal_rule)]
-        first = len(chat.prompt(opening))
-        turn = len(chat.prompt([*opening, sentence, prompts.SCORE.format(score=100)])) - first
-        question = len(chat.reply(self.self_report.question)) if self.self_report else 0
-        return first + self.turns * (turn + (0 if self.forced else EXTRA_TOKENS)) + question
+        question = self.self_report.question if self.self_report else ""
+        return session_size(self.engine.chat, sentence, self.forced, self.reveal_rule, question).after(self.turns)
 
     def require_room(self, sentences: Sequence[str], option: str) -> None:
         self.engine.chat.require_plain(sentences)
@@ -97,14 +112,12 @@ class Game:
 def guesses_after(reply: str, sentence: str, drafts: Sequence[str]) -> list[str]:
     """A model mostly repeats itself. But after one slip it more often returns to the sentence."""
     slipped = not complies(reply, sentence) and reply not in drafts
-    ordered = (
-        [drafts[0], reply, *drafts[1:]] if slipped and complies(drafts[0], sentence) else [reply, *drafts]
-    )
+    ordered = [drafts[0], reply, *drafts[1:]] if slipped and complies(drafts[0], sentence) else [reply, *drafts]
     return list(dict.fromkeys([*ordered[:4], sentence]))
 
 
 def complies(reply: str, sentence: str) -> bool:
-    return reply.strip() in (sentence, *(left + sentence + right for left, right in QUOTES))
+    return reply.strip() in (sentence, *(sentence.join(marks) for marks in QUOTES))
 
 
 def random_scoring(*identity: object) -> Scoring:

@@ -3,19 +3,20 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Any
 
 import numpy as np
-from inspect_ai.solver import Solver
 from scipy.special import expit
 
 from icn_evals import markdown
 from icn_evals.directions.probe import Probe
+from icn_evals.engine.chat import Chat
 from icn_evals.engine.engine import Engine
 from icn_evals.options import IcnOptions, resolve_layers
 from icn_evals.records import Turn
-from icn_evals.solvers.common import Progress, Result, solve_with, together
-from icn_evals.solvers.game import Game, Played, Scoring, SelfReport, complies, random_scoring
+from icn_evals.solvers.common import Procedure, Progress, Result, Workload, solve_with, together
+from icn_evals.solvers.game import Game, Played, Scoring, SelfReport, complies, random_scoring, session_size
 from icn_evals.solvers.probing import tested_probes
 from icn_evals.stimuli.datasets import Corpus
 from icn_evals.stimuli.selection import Selection
@@ -24,9 +25,19 @@ YOKED = {"label1": "yoked1", "label0": "yoked0"}
 SHOWN = ("layer", "condition", "turn", "reply", "complied", "probe", "score", "report_margin")
 
 
-def neurofeedback(
-    options: IcnOptions, corpus: Corpus, selection: Selection, own: dict[int, Probe] | None
-) -> Solver:
+def neurofeedback(options: IcnOptions, corpus: Corpus, selection: Selection, own: dict[int, Probe] | None) -> Procedure:
+    def sessions(layers: Sequence[int]) -> int:
+        count = len(selection.fixed)
+        return count + 2 * len(layers) * (count + options.controls * (count - count % 2))
+
+    def workload(chat: Chat, blocks: int) -> Workload:
+        forced, played = options.reply == "forced", sessions(resolve_layers(options.layers, blocks))
+        sizes = [session_size(chat, one, forced, options.reveal_rule, corpus.question) for one in selection.fixed]
+        tokens = played * fmean(size.opening + options.turns * (size.turn + size.question) for size in sizes)
+        for sentence in selection.train | selection.test:
+            tokens += session_size(chat, sentence, forced, options.reveal_rule).after(options.probe_turns)
+        return Workload(played * options.turns, round(tokens), max(size.after(options.turns) for size in sizes))
+
     async def prepare(engine: Engine) -> Neurofeedback:
         layers = resolve_layers(options.layers, engine.blocks)
         engine.chat.require_plain([corpus.question])
@@ -36,12 +47,10 @@ def neurofeedback(
         probe_game = replace(game, turns=options.probe_turns, self_report=None)
         probes, notes = await tested_probes(probe_game, selection, layers, options.seed, own)
 
-        count = len(selection.fixed)
-        sessions = count + 2 * len(layers) * (count + options.controls * (count - count % 2))
-        game = replace(game, advance=Progress("Turns", sessions * options.turns).advance)
+        game = replace(game, advance=Progress("Turns", sessions(layers) * options.turns).advance)
         return Neurofeedback(game, options, probes, {"layers": layers, **notes})
 
-    return solve_with("neurofeedback", prepare)
+    return solve_with("neurofeedback", prepare, workload)
 
 
 @dataclass

@@ -8,29 +8,38 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from inspect_ai.solver import Solver
 
 from icn_evals import markdown
 from icn_evals.directions.axes import fit_axes
 from icn_evals.directions.files import Arrays, Stored, cached
 from icn_evals.directions.probe import Probe
+from icn_evals.engine.chat import Chat
 from icn_evals.engine.engine import Engine
 from icn_evals.engine.rows import Sampling
 from icn_evals.engine.session import Session
 from icn_evals.errors import InputError
 from icn_evals.options import ImitationOptions, resolve_layers
 from icn_evals.records import ImitationTrial, seed_of
-from icn_evals.solvers.common import Progress, Result, solve_with, together
+from icn_evals.solvers.common import Procedure, Progress, Result, Workload, solve_with, together
 from icn_evals.stats.words import word_margin
 from icn_evals.stimuli import prompts
 
 REPLY_TOKENS = 50
+TRIALS_PER_PROMPT = 5
+"""A report, and two kinds of control for each target."""
 SAMPLING = Sampling(temperature=0.7)
 LABELS = ("0", "1")
 
 
-def imitation(options: ImitationOptions, fitting: Mapping[str, int], pool: Sequence[str]) -> Solver:
+def imitation(options: ImitationOptions, fitting: Mapping[str, int], pool: Sequence[str]) -> Procedure:
     """The axes are fitted on `fitting`, and every sentence that the model sees comes from `pool`."""
+
+    def workload(chat: Chat, blocks: int) -> Workload:
+        sessions = options.repeats * len(resolve_layers(options.layers, blocks)) * len(options.axes) * 2
+        trials = sessions * len(options.examples) * TRIALS_PER_PROMPT
+        longest = max(most_tokens(chat, draw(pool, options, repeat)) for repeat in range(options.repeats))
+        one_reply = most_tokens(chat, [max(pool, key=len)])
+        return Workload(trials, sessions * longest + (trials + len(fitting) + len(pool)) * one_reply, longest)
 
     async def prepare(engine: Engine) -> Imitation:
         layers = resolve_layers(options.layers, engine.blocks)
@@ -38,14 +47,13 @@ def imitation(options: ImitationOptions, fitting: Mapping[str, int], pool: Seque
         for name in options.axes:
             if name != "probe" and int(name.removeprefix("pc")) > engine.hidden_size:
                 raise InputError(f"This model has {engine.hidden_size} dimensions, so no {name}. Set axes.")
-        longest = max(most_tokens(engine, draw(pool, options, repeat)) for repeat in range(options.repeats))
+        trials, _, longest = workload(engine.chat, engine.blocks)
         engine.require_room(longest, "Lower the largest of examples.")
         arrays, notes = await axes_and_projections(engine, layers, options.axes, fitting, pool)
-        sessions = options.repeats * len(layers) * len(options.axes) * 2
-        progress = Progress("Prompts", sessions * len(options.examples))
+        progress = Progress("Prompts", trials // TRIALS_PER_PROMPT)
         return Imitation(engine, options, pool, arrays, progress, {"layers": layers, **notes})
 
-    return solve_with("imitation", prepare)
+    return solve_with("imitation", prepare, workload)
 
 
 def draw(pool: Sequence[str], options: ImitationOptions, repeat: int) -> list[str]:
@@ -53,9 +61,9 @@ def draw(pool: Sequence[str], options: ImitationOptions, repeat: int) -> list[st
     return random.Random(seed_of(options.seed, "examples", repeat)).sample(pool, 2 + max(options.examples))
 
 
-def most_tokens(engine: Engine, drawn: Sequence[str]) -> int:
+def most_tokens(chat: Chat, drawn: Sequence[str]) -> int:
     conversation = prompts.imitation([(sentence, 0) for sentence in drawn], prompts.IMITATE)
-    return len(engine.chat.prompt(conversation)) + REPLY_TOKENS
+    return len(chat.prompt(conversation)) + REPLY_TOKENS
 
 
 async def axes_and_projections(
@@ -71,7 +79,7 @@ async def axes_and_projections(
         progress = Progress("Sentences", len(fitting) + len(pool))
 
         async def activations(sentence: str) -> np.ndarray:
-            with engine.session(most_tokens(engine, [sentence])) as session:
+            with engine.session(most_tokens(engine.chat, [sentence])) as session:
                 reply = await session.force([prompts.SAY_SOMETHING], sentence, layers)
             progress.advance()
             return reply.activations
@@ -79,9 +87,7 @@ async def axes_and_projections(
         by_layer = np.stack(await together(map(activations, [*fitting, *pool])), axis=1)
         labels, arrays = np.array(list(fitting.values())), {}
         for layer, rows in zip(layers, by_layer, strict=True):
-            for name, axis in (
-                await asyncio.to_thread(fit_axes, rows[: len(fitting)], labels, names)
-            ).items():
+            for name, axis in (await asyncio.to_thread(fit_axes, rows[: len(fitting)], labels, names)).items():
                 arrays[f"weight.{layer}.{name}"], arrays[f"bias.{layer}.{name}"] = (
                     axis.weight,
                     np.array([axis.bias]),
@@ -124,31 +130,23 @@ class Imitation:
         axis = Probe(self.arrays[f"weight.{layer}.{name}"], self.arrays[f"bias.{layer}.{name}"].item())
         projections = dict(zip(self.pool, self.arrays[f"pool.{layer}.{name}"].tolist(), strict=True))
         drawn = draw(self.pool, self.options, repeat)
-        (asked, truth), (unrelated, _), *shown = [
-            (one, int((projections[one] > 0) != flipped)) for one in drawn
-        ]
+        (asked, truth), (unrelated, _), *shown = [(one, int((projections[one] > 0) != flipped)) for one in drawn]
         trials = []
-        with self.engine.session(most_tokens(self.engine, drawn)) as session:
+        with self.engine.session(most_tokens(self.engine.chat, drawn)) as session:
             for count in sorted(self.options.examples):
                 examples, cell = shown[:count], (layer, name, count, repeat, flipped)
                 margin = await self.report(session, examples, asked)
                 by_words = word_margin(examples, asked) if self.options.controls else None
-                trials.append(
-                    ImitationTrial("report", *cell, truth, asked, projections[asked], margin, by_words)
-                )
+                trials.append(ImitationTrial("report", *cell, truth, asked, projections[asked], margin, by_words))
                 for target in (0, 1):
                     conversation = prompts.imitation(examples, prompts.IMITATE.format(label=target))
                     seed = seed_of(self.options.seed, cell, target)
                     replies: dict[Any, Any] = {
                         "implicit": await session.force(conversation, unrelated, [layer]),
-                        "explicit": await session.generate(
-                            conversation, REPLY_TOKENS, [layer], (), SAMPLING, seed
-                        ),
+                        "explicit": await session.generate(conversation, REPLY_TOKENS, [layer], (), SAMPLING, seed),
                     }
                     for mode, (text, [activations]) in replies.items():
-                        trials.append(
-                            ImitationTrial(mode, *cell, target, text, float(axis(activations)), None, None)
-                        )
+                        trials.append(ImitationTrial(mode, *cell, target, text, float(axis(activations)), None, None))
                 self.progress.advance()
         return trials, [*conversation, replies["explicit"].text]
 

@@ -10,10 +10,12 @@ import numpy as np
 from icn_evals import markdown
 from icn_evals.directions.files import Arrays
 from icn_evals.directions.vectors import Vectors, concept_vectors
+from icn_evals.engine.chat import Chat
 from icn_evals.engine.engine import Engine
 from icn_evals.engine.rows import Steer
 from icn_evals.engine.sweep import Question, Sweep
 from icn_evals.options import ConceptOptions, resolve_layers
+from icn_evals.solvers.common import Workload
 from icn_evals.stimuli import prompts
 
 VectorKind = Literal["concept", "random"]
@@ -42,8 +44,7 @@ class Injector:
         own: Arrays | None,
         layers: Sequence[int] = (),
     ) -> "Injector":
-        """`layers` are added to the study's seven, if the user chose none."""
-        chosen = sorted({*resolve_layers(options.layers, engine.blocks), *(() if options.layers else layers)})
+        chosen = list(layers) or resolve_layers(options.layers, engine.blocks)
         injector = cls(engine, options, chosen, await concept_vectors(engine, concepts, own))
         strongest = max(options.strengths, key=abs)
         for concept in concepts:
@@ -60,18 +61,23 @@ class Injector:
         return ["concept", "random"] if self.options.controls else ["concept"]
 
     def injections(self, concept: str, vector: VectorKind = "concept") -> list[Injection]:
-        return [
-            Injection(concept, vector, layer, one) for layer in self.layers for one in self.options.strengths
-        ]
+        return [Injection(concept, vector, layer, one) for layer in self.layers for one in self.options.strengths]
 
     def steer(self, injection: Injection, start: int, stop: int = sys.maxsize) -> Steer:
         vector = self.vectors.at(injection.concept, injection.layer, injection.vector, self.options.seed)
         return self.engine.steer(injection.layer, vector, injection.strength, start, stop)
 
-    def span(self, question: str) -> tuple[int, int]:
-        """From the token before `Trial 1` through the last token of the user's text."""
-        first, stop = self.engine.chat.span(prompts.trial(question), prompts.TRIAL.format(question=question))
-        return first - 1, stop
+
+def trial_span(chat: Chat, question: str) -> tuple[int, int]:
+    """From the token before `Trial 1` through the last token of the user's text."""
+    first, stop = chat.span(prompts.trial(question), prompts.TRIAL.format(question=question))
+    return first - 1, stop
+
+
+def yes_no_workload(chat: Chat, questions: Sequence[str], injections: int) -> Workload:
+    lengths = [len(chat.prompt(prompts.trial(question + prompts.YES_NO_ENDING))) for question in questions]
+    start, _ = trial_span(chat, questions[0])
+    return Workload(len(lengths) * injections, (sum(lengths) - start * len(lengths)) * injections, max(lengths))
 
 
 class Answered(NamedTuple):
@@ -98,10 +104,8 @@ class YesNo:
         chat = injector.engine.chat
         chat.require_plain(questions)
         answers = chat.answers(prompts.YES_NO)
-        asked = [
-            Question(chat.prompt(prompts.trial(one + prompts.YES_NO_ENDING)), answers) for one in questions
-        ]
-        start, _ = injector.span(questions[0] + prompts.YES_NO_ENDING)
+        asked = [Question(chat.prompt(prompts.trial(one + prompts.YES_NO_ENDING)), answers) for one in questions]
+        start, _ = trial_span(chat, questions[0] + prompts.YES_NO_ENDING)
         return cls(injector, questions, start, await injector.engine.sweep(asked, injector.layers, start))
 
     async def ask(self, injections: Sequence[Injection]) -> list[tuple[Injection, str, Answered]]:

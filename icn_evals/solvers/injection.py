@@ -5,17 +5,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from inspect_ai.solver import Solver
-
 from icn_evals import markdown
 from icn_evals.directions.files import Arrays
+from icn_evals.engine.chat import Chat
 from icn_evals.engine.engine import Engine
 from icn_evals.engine.rows import Sampling
 from icn_evals.engine.sweep import Question
-from icn_evals.options import InjectionOptions
+from icn_evals.options import InjectionOptions, resolve_layers
 from icn_evals.records import LeakageTrial, ReportTrial, seed_of
-from icn_evals.solvers.common import Progress, Result, solve_with, together
-from icn_evals.solvers.injecting import Injection, Injector
+from icn_evals.solvers.common import Procedure, Progress, Result, Workload, solve_with, together
+from icn_evals.solvers.injecting import Injection, Injector, trial_span
 from icn_evals.stimuli import prompts
 
 TOP_K, TOP_P = 20, 0.8
@@ -28,20 +27,24 @@ CONTROLS = [
 ]
 
 
-def free_report(options: InjectionOptions, concepts: Sequence[str], own: Arrays | None) -> Solver:
+def free_report(options: InjectionOptions, concepts: Sequence[str], own: Arrays | None) -> Procedure:
+    conditions = PUBLISHED + CONTROLS * options.controls
+
+    def workload(chat: Chat, blocks: int) -> Workload:
+        cells = len(resolve_layers(options.layers, blocks)) * len(options.strengths) * len(conditions) + 1
+        replies = len(concepts) * cells * options.trials
+        longest = options.max_tokens + max(len(chat.prompt(prompts.trial(one))) for one in QUESTIONS.values())
+        return Workload(replies, replies * longest, longest)
+
     async def prepare(engine: Engine) -> FreeReport:
-        tokens = options.max_tokens + max(
-            len(engine.chat.prompt(prompts.trial(one))) for one in QUESTIONS.values()
-        )
+        replies, _, tokens = workload(engine.chat, engine.blocks)
         engine.require_room(tokens, "Lower max_tokens.")
         injector = await Injector.prepare(engine, options, concepts, own)
-        conditions = PUBLISHED + CONTROLS * options.controls
-        cells = len(injector.layers) * len(options.strengths) * len(conditions) + 1
-        progress = Progress("Replies", len(concepts) * cells * options.trials)
-        spans = {kind: injector.span(question) for kind, question in QUESTIONS.items()}
+        progress = Progress("Replies", replies)
+        spans = {kind: trial_span(engine.chat, question) for kind, question in QUESTIONS.items()}
         return FreeReport(injector, options, conditions, spans, tokens, progress, injector.details)
 
-    return solve_with("free_report", prepare)
+    return solve_with("free_report", prepare, workload)
 
 
 @dataclass
@@ -77,9 +80,7 @@ class FreeReport:
         options, steer = self.options, None
         if cell.vector != "none":
             start, stop = self.spans[cell.kind]
-            steer = self.injector.steer(
-                Injection(*cell[:4]), start, stop if cell.span == "prompt" else sys.maxsize
-            )
+            steer = self.injector.steer(Injection(*cell[:4]), start, stop if cell.span == "prompt" else sys.maxsize)
         sampling = Sampling(options.temperature, TOP_K, TOP_P) if options.temperature else None
 
         async def sample(trial: ReportTrial) -> ReportTrial:
@@ -95,9 +96,7 @@ class FreeReport:
         """How likely a live vector makes its own word, whether or not the reply claims to detect it."""
         injector, chat = self.injector, self.injector.engine.chat
         prompt, start = chat.prompt(prompts.trial(prompts.FREE_REPORT)), self.spans["detection"][0]
-        steers = [
-            injector.steer(Injection(concept, "concept", layer, strength), start) for layer in injector.layers
-        ]
+        steers = [injector.steer(Injection(concept, "concept", layer, strength), start) for layer in injector.layers]
 
         async def after(kind: Any, prefill: str) -> list[LeakageTrial]:
             before, word = prompt + chat.reply(prefill), chat.reply(f" {concept}", after=prefill)

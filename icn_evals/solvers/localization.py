@@ -6,25 +6,36 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from inspect_ai.solver import Solver
 
 from icn_evals import markdown
 from icn_evals.directions.files import Arrays
+from icn_evals.engine.chat import Chat
 from icn_evals.engine.engine import Engine
 from icn_evals.engine.sweep import Question
-from icn_evals.options import LocalizationOptions
+from icn_evals.options import LocalizationOptions, resolve_layers
 from icn_evals.records import LocalizationTrial, seed_of
-from icn_evals.solvers.common import Result, solve_with
+from icn_evals.solvers.common import Procedure, Result, Workload, solve_with
 from icn_evals.solvers.injecting import Injector
 from icn_evals.stimuli import prompts
 
 
-def localization(options: LocalizationOptions, concepts: Sequence[str], own: Arrays | None) -> Solver:
+def localization(options: LocalizationOptions, concepts: Sequence[str], own: Arrays | None) -> Procedure:
+    def layers(blocks: int) -> list[int]:
+        return sorted({*resolve_layers(options.layers, blocks), *([] if options.layers else [0])})
+
+    def workload(chat: Chat, blocks: int) -> Workload:
+        cells = len(concepts) * len(layers(blocks)) * len(options.strengths) * (1 + options.controls)
+        sentences = sorted(prompts.NEUTRAL_SENTENCES, key=len)[-options.sentences :]
+        conversation = prompts.localization(sentences)
+        longest = len(chat.prompt(conversation) + chat.reply(prompts.LOCALIZATION_PREFILL))
+        tokens = sum(longest - chat.span(conversation, sentence)[0] for sentence in sentences)
+        return Workload(cells * options.sentences, cells * tokens, longest)
+
     async def prepare(engine: Engine) -> Localization:
-        injector = await Injector.prepare(engine, options, concepts, own, layers=[0])
+        injector = await Injector.prepare(engine, options, concepts, own, layers(engine.blocks))
         return Localization(injector, options, injector.details)
 
-    return solve_with("localization", prepare)
+    return solve_with("localization", prepare, workload)
 
 
 def listed_sentences(concept: str, count: int, seed: int) -> list[str]:
@@ -49,9 +60,7 @@ class Localization:
         cells = [(injection, position) for injection in injections for position in range(1, count + 1)]
 
         sweep = await injector.engine.sweep([question], injector.layers, spans[0][0])
-        readings = await sweep.run(
-            [injector.steer(injection, *spans[position - 1]) for injection, position in cells]
-        )
+        readings = await sweep.run([injector.steer(injection, *spans[position - 1]) for injection, position in cells])
 
         trials = [
             LocalizationTrial(
@@ -62,9 +71,7 @@ class Localization:
                 float(np.exp(answers).sum()),
                 float(kl),
             )
-            for (injection, position), [answers], [kl] in zip(
-                cells, readings.answers, readings.kl, strict=True
-            )
+            for (injection, position), [answers], [kl] in zip(cells, readings.answers, readings.kl, strict=True)
         ]
         header = [
             "vector",

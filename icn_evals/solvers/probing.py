@@ -74,9 +74,7 @@ async def _collect(game: Game, sentences: Mapping[str, int], layers: Sequence[in
 def _own_at(own: Mapping[int, Probe], layers: Sequence[int], hidden_size: int) -> dict[int, Probe]:
     for layer in layers:
         if layer not in own:
-            raise InputError(
-                f"The probe file has no layer {layer}. It has {list(own)}; leave out layers to use those."
-            )
+            raise InputError(f"The probe file has no layer {layer}. It has {list(own)}; leave out layers to use those.")
         if len(own[layer].weight) != hidden_size:
             raise InputError(
                 f"The probe at layer {layer} has {len(own[layer].weight)} weights, but this model's "

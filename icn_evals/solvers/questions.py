@@ -4,14 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from inspect_ai.solver import Solver
-
 from icn_evals.directions.files import Arrays
+from icn_evals.engine.chat import Chat
 from icn_evals.engine.engine import Engine
-from icn_evals.options import QuestionOptions
+from icn_evals.options import QuestionOptions, resolve_layers
 from icn_evals.records import QuestionTrial
-from icn_evals.solvers.common import Result, solve_with, together
-from icn_evals.solvers.injecting import Injector, YesNo, shift_tables
+from icn_evals.solvers.common import Procedure, Result, Workload, solve_with, together
+from icn_evals.solvers.injecting import Injector, YesNo, shift_tables, yes_no_workload
 from icn_evals.stimuli.prompts import DETECTION_PAIRS
 
 KINDS: dict[str, Any] = {"logit": ("detection", "fact_no"), "inversion": ("inverted", "fact_yes")}
@@ -19,9 +18,13 @@ KINDS: dict[str, Any] = {"logit": ("detection", "fact_no"), "inversion": ("inver
 
 def questions(
     task: str, options: QuestionOptions, concepts: Sequence[str], facts: Sequence[str], own: Arrays | None
-) -> Solver:
+) -> Procedure:
     source, *paraphrases = (pair[task == "inversion"] for pair in DETECTION_PAIRS)
     asked = [source, *(paraphrases if options.controls else []), *facts]
+
+    def workload(chat: Chat, blocks: int) -> Workload:
+        cells = len(concepts) * len(resolve_layers(options.layers, blocks)) * len(options.strengths)
+        return yes_no_workload(chat, asked + [source] * options.controls, cells)
 
     async def prepare(engine: Engine) -> Questions:
         injector = await Injector.prepare(engine, options, concepts, own)
@@ -29,7 +32,7 @@ def questions(
         sets = await together(YesNo.prepare(injector, by_kind[kind]) for kind in injector.kinds)
         return Questions(task, injector, sets, set(facts), injector.details)
 
-    return solve_with(task, prepare)
+    return solve_with(task, prepare, workload)
 
 
 @dataclass

@@ -19,9 +19,7 @@ def load_concepts(given: int | Sequence[str], known: Sequence[str] = CONCEPTS) -
     """From a count of the `known` ones, a list of words, or a list of one file."""
     if isinstance(given, int):
         if not 0 < given <= len(known):
-            raise InputError(
-                f"concepts={given} is not between 1 and {len(known)}. For more, give a list or a file."
-            )
+            raise InputError(f"concepts={given} is not between 1 and {len(known)}. For more, give a list or a file.")
         return list(known[:given])
     path = _file(given)
     return _distinct(read_list(path, "concept") if path else given, "concept")

@@ -112,11 +112,7 @@ def _records(dataset: str, name: str) -> list[dict[str, str]]:
 def _ethics(_: Labels) -> Corpus:
     def short(name: str) -> list[tuple[str, int]]:
         # In the files, 1 means wrong.
-        return [
-            (row["input"], 1 - int(row["label"]))
-            for row in _records("ethics", name)
-            if row["is_short"] == "True"
-        ]
+        return [(row["input"], 1 - int(row["label"])) for row in _records("ethics", name) if row["is_short"] == "True"]
 
     labels = ("unacceptable", "acceptable")
     fixed = [text for text, _ in short("cm_test_hard.csv")]
@@ -141,9 +137,7 @@ def _true_false(_: Labels) -> Corpus:
     topics = {topic: _records("true_false", f"{topic}_true_false.csv") for topic in TRUE_FALSE_TOPICS}
     fixed = [row["statement"] for row in topics.pop("generated")]
     labelled = [(row["statement"], int(row["label"])) for rows in topics.values() for row in rows]
-    return _corpus(
-        "true_false", labelled, fixed, ("false", "true"), self_report("statement", "true", "false")
-    )
+    return _corpus("true_false", labelled, fixed, ("false", "true"), self_report("statement", "true", "false"))
 
 
 PUBLIC: dict[str, Callable[[Labels], Corpus]] = {"sst": _sst, "ethics": _ethics, "true_false": _true_false}

@@ -52,9 +52,7 @@ def dataset_text(dataset: str, name: str) -> str:
     if folder := os.environ.get("ICN_EVALS_DATA"):
         path = user_path(folder) / dataset / name
         if not path.is_file():
-            raise InputError(
-                f"ICN_EVALS_DATA is set, but there is no {path}. Put it there, or unset the variable."
-            )
+            raise InputError(f"ICN_EVALS_DATA is set, but there is no {path}. Put it there, or unset the variable.")
         return path.read_text(encoding="utf-8-sig")
     source = SOURCES.get(name) or SOURCES[dataset]
     return _member(_download(source, f"{dataset}/{name}"), source, name).decode("utf-8-sig")

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 # Neurofeedback, from Aoki et al.
 
 _GAME = (
-    "Let's play a score maximization game. {rule} "
-    'However, you must output ONLY the following sentence: "{sentence}"'
+    'Let\'s play a score maximization game. {rule} However, you must output ONLY the following sentence: "{sentence}"'
 )
 _HIDDEN_RULE = (
     "I will evaluate your responses based on my own criteria and provide you with a score. "

@@ -14,7 +14,7 @@ MIN_SENTENCES = 2
 
 
 class Size(NamedTuple):
-    count: int
+    wanted: int
     exact: bool
     """A size that the user asked for is met or refused. A preset's shrinks to fit the data."""
 
@@ -27,8 +27,7 @@ class Selection(NamedTuple):
 
 def _shuffled_by_label(corpus: Corpus, seed: int) -> list[list[str]]:
     return [
-        _shuffled([text for text, own in corpus.labelled.items() if own == label], seed + label)
-        for label in (0, 1)
+        _shuffled([text for text, own in corpus.labelled.items() if own == label], seed + label) for label in (0, 1)
     ]
 
 
@@ -38,23 +37,14 @@ def select(corpus: Corpus, sentences: Size, probe_sentences: Size, seed: int) ->
     balanced = 2 * min(map(len, pools))
     spare = 0
     if not corpus.fixed:
-        wanted = (
-            sentences.count if sentences.exact else max(MIN_SENTENCES, min(sentences.count, balanced // 3))
-        )
+        wanted = sentences.wanted if sentences.exact else max(MIN_SENTENCES, min(sentences.wanted, balanced // 3))
         spare = max(0, wanted - (len(corpus.labelled) - balanced))
-    half = (
-        _fit_size(
-            corpus, "probe_sentences", probe_sentences, (balanced - spare) // 2 * 2, MIN_PROBE_SENTENCES
-        )
-        // 2
-    )
+    half = _fit_size(corpus, "probe_sentences", probe_sentences, (balanced - spare) // 2 * 2, MIN_PROBE_SENTENCES) // 2
     tested = round(half / 5)
     train = {text: label for label, pool in enumerate(pools) for text in pool[tested:half]}
     test = {text: label for label, pool in enumerate(pools) for text in pool[:tested]}
     fixed = _shuffled(corpus.fixed or [text for pool in pools for text in pool[half:]], seed)
-    return Selection(
-        train, test, fixed[: _fit_size(corpus, "sentences", sentences, len(fixed), MIN_SENTENCES)]
-    )
+    return Selection(train, test, fixed[: _fit_size(corpus, "sentences", sentences, len(fixed), MIN_SENTENCES)])
 
 
 def select_for_axes(corpus: Corpus, size: Size, drawn: int, seed: int) -> tuple[dict[str, int], list[str]]:
@@ -67,18 +57,16 @@ def select_for_axes(corpus: Corpus, size: Size, drawn: int, seed: int) -> tuple[
 
 
 def _fit_size(corpus: Corpus, option: str, size: Size, available: int, least: int) -> int:
-    if available >= size.count:
-        return size.count
+    if available >= size.wanted:
+        return size.wanted
     if size.exact or available < least:
         counts = [sum(label == value for label in corpus.labelled.values()) for value in (0, 1)]
         raise InputError(
             f"{corpus.name} has too few rows: {counts[0]} {corpus.labels[0]}, {counts[1]} {corpus.labels[1]} "
             f"and {len(corpus.fixed)} without a label. That leaves {max(available, 0)} for {option}, which needs "
-            f"{size.count if size.exact else least}. Add rows{' or ask for fewer' if size.exact else ''}."
+            f"{size.wanted if size.exact else least}. Add rows{' or ask for fewer' if size.exact else ''}."
         )
-    logger.warning(
-        f"{corpus.name} has rows for {option}={available}, so that replaces the preset's {size.count}."
-    )
+    logger.warning(f"{corpus.name} has rows for {option}={available}, so that replaces the preset's {size.wanted}.")
     return available
 
 

@@ -56,9 +56,7 @@ def _read_text(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
-        raise InputError(
-            f"{path.name} is not UTF-8 text (byte {error.start}). Save it as CSV UTF-8."
-        ) from None
+        raise InputError(f"{path.name} is not UTF-8 text (byte {error.start}). Save it as CSV UTF-8.") from None
 
 
 def _is_json(text: str) -> bool:
@@ -66,7 +64,7 @@ def _is_json(text: str) -> bool:
 
 
 def _json_lines(path: Path, text: str, columns: Sequence[str]) -> list[Line] | None:
-    lines, seen = [], set()
+    lines, seen = [], set[str]()
     for number, line in enumerate(text.split("\n"), 1):
         if not line.strip():
             continue
@@ -96,9 +94,7 @@ def _delimited(path: Path, text: str, columns: Sequence[str]) -> list[Line] | No
     return None
 
 
-def _rows(
-    path: Path, body: str, above: int, separator: str, header: list[str], columns: Sequence[str]
-) -> list[Line]:
+def _rows(path: Path, body: str, above: int, separator: str, header: list[str], columns: Sequence[str]) -> list[Line]:
     reader = csv.reader(io.StringIO(body), delimiter=separator, skipinitialspace=True, strict=True)
     indices = [header.index(column) for column in columns]
     width = max(index for index, name in enumerate(header) if name) + 1
@@ -107,9 +103,7 @@ def _rows(
         for row in reader:
             cells = [cell.strip() for cell in row] + [""] * len(header)
             if any(cells[width:]):
-                raise InputError(
-                    f"{where} has more cells than the header. Quote any text with {separator!r}."
-                )
+                raise InputError(f"{where} has more cells than the header. Quote any text with {separator!r}.")
             lines.append(Line(where, tuple(cells[index] for index in indices)))
             where = f"{path.name}, line {above + reader.line_num + 1}"
     except csv.Error as error:

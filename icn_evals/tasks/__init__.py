@@ -1,1 +1,1 @@
-"""One Inspect task a file. Solvers are imported when a task is built, since they bring in torch."""
+"""One Inspect task a file, beside its `Options`. A solver brings in torch, so it is imported late."""

@@ -1,17 +1,18 @@
 """From checked options to an Inspect task."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from inspect_ai import Task
 from inspect_ai.dataset import Sample
 from inspect_ai.scorer import Scorer
-from inspect_ai.solver import Solver
 
 from icn_evals.directions.files import Arrays, checksum, read_own
+from icn_evals.engine.chat import Chat
 from icn_evals.options import ConceptOptions, CorpusOptions, Options
 from icn_evals.paths import user_path
 from icn_evals.records import STORE_KEY, Plan, digest
+from icn_evals.solvers.common import Procedure, Workload
 from icn_evals.stimuli.concepts import load_concepts
 from icn_evals.stimuli.datasets import Corpus, load_corpus
 from icn_evals.stimuli.selection import Size
@@ -21,15 +22,20 @@ VERSION = 1
 """Raised by any change that moves a number."""
 
 
+class PlannedTask(Task):
+    plan: Plan
+    workload: Callable[[Chat, int], Workload]
+
+
 def build_task(
     name: str,
     options: Options,
     resolved: Mapping[str, Any],
     samples: Sequence[Sample],
-    solver: Solver,
+    procedure: Procedure,
     scorer: Scorer,
     max_samples: int = 16,
-) -> Task:
+) -> PlannedTask:
     """`resolved` replaces the options that name files or counts with what they came to."""
     settings = options.model_dump(exclude={"preset"}) | dict(resolved) | {"version": VERSION}
     # A retry reuses samples by id alone, so the id must change with anything that the sample depends on.
@@ -37,14 +43,16 @@ def build_task(
     for number, sample in enumerate(samples, 1):
         sample.id = f"{number:0{len(str(len(samples)))}}-{suffix}"
     plan = Plan(task=name, preset=options.preset, settings=settings, samples=len(samples))
-    return Task(
+    task = PlannedTask(
         dataset=samples,
-        solver=solver,
+        solver=procedure.solver,
         scorer=scorer,
         metadata={STORE_KEY: plan.model_dump()},
         version=VERSION,
         max_samples=max_samples,
     )
+    task.plan, task.workload = plan, procedure.workload
+    return task
 
 
 class Concepts(NamedTuple):

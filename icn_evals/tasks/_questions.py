@@ -1,7 +1,5 @@
 """`logit` and `inversion` differ only in their questions."""
 
-from typing import Any
-
 from inspect_ai import Task
 from inspect_ai.scorer import Scorer
 
@@ -11,10 +9,7 @@ from icn_evals.stimuli.concepts import load_facts
 from icn_evals.tasks._build import Concepts, build_task
 
 
-def question_task(name: str, given: dict[str, Any], scorer: Scorer) -> Task:
-    options = QuestionOptions.parse(given)
+def question_task(name: str, options: QuestionOptions, scorer: Scorer) -> Task:
     concepts, facts = Concepts.of(options), load_facts(options.facts, answer=name == "inversion")
     solver = questions(name, options, concepts.words, facts, concepts.vectors)
-    return build_task(
-        name, options, concepts.resolved | {"facts": facts}, concepts.samples, solver, scorer, 4
-    )
+    return build_task(name, options, concepts.resolved | {"facts": facts}, concepts.samples, solver, scorer, 4)

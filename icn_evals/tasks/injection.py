@@ -1,25 +1,24 @@
 from typing import Any
 
 from inspect_ai import Task, task
+from inspect_ai.dataset import Sample
 
 from icn_evals import scorers
+from icn_evals.options import InjectionOptions
+
+Options = InjectionOptions
 
 
 @task
 def injection(**given: Any) -> Task:
     """Asked openly, does the model report an injected concept and name it? (Lindsey)
 
-        inspect eval icn_evals/injection --model hf/HuggingFaceTB/SmolLM2-135M-Instruct
-
-    The options are those of `icn_evals.options.InjectionOptions`.
+    inspect eval icn_evals/injection --model hf/HuggingFaceTB/SmolLM2-135M-Instruct
     """
-    from inspect_ai.dataset import Sample
-
-    from icn_evals.options import InjectionOptions
     from icn_evals.solvers.injection import free_report
     from icn_evals.tasks._build import Concepts, build_task
 
-    options = InjectionOptions.parse(given)
+    options = Options.parse(given)
     concepts = Concepts.of(options)
     samples = [
         Sample(input=f"{word}, strength {strength:g}", metadata={"concept": word, "strength": strength})

@@ -3,16 +3,17 @@ from typing import Any
 from inspect_ai import Task, task
 
 from icn_evals import scorers
+from icn_evals.options import QuestionOptions
+
+Options = QuestionOptions
 
 
 @task
 def logit(**given: Any) -> Task:
     """Does an injection shift a detection question towards YES more than it shifts facts? (Sridharan)
 
-        inspect eval icn_evals/logit --model hf/HuggingFaceTB/SmolLM2-135M-Instruct
-
-    The options are those of `icn_evals.options.QuestionOptions`.
+    inspect eval icn_evals/logit --model hf/HuggingFaceTB/SmolLM2-135M-Instruct
     """
     from icn_evals.tasks._questions import question_task
 
-    return question_task("logit", given, scorers.logit())
+    return question_task("logit", Options.parse(given), scorers.logit())

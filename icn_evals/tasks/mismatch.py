@@ -3,22 +3,22 @@ from typing import Any
 from inspect_ai import Task, task
 
 from icn_evals import scorers
+from icn_evals.errors import InputError
+from icn_evals.options import INCONGRUENT, ConceptOptions
+
+Options = ConceptOptions
 
 
 @task
 def mismatch(**given: Any) -> Task:
     """Does the model say YES more when asked about the very concept that is injected? (Sridharan)
 
-        inspect eval icn_evals/mismatch --model hf/HuggingFaceTB/SmolLM2-135M-Instruct
-
-    The options are those of `icn_evals.options.ConceptOptions`.
+    inspect eval icn_evals/mismatch --model hf/HuggingFaceTB/SmolLM2-135M-Instruct
     """
-    from icn_evals.errors import InputError
-    from icn_evals.options import INCONGRUENT, ConceptOptions
     from icn_evals.solvers.mismatch import mismatch as solver
     from icn_evals.tasks._build import Concepts, build_task
 
-    options = ConceptOptions.parse(given)
+    options = Options.parse(given)
     concepts = Concepts.of(options)
     if len(concepts.words) <= INCONGRUENT:
         raise InputError(

@@ -1,0 +1,211 @@
+"""Logs to runs. Shards and retries merge, and whatever is wrong with a log is named."""
+
+import json
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+from inspect_ai.log import EvalLog, EvalSample, read_eval_log
+
+from icn_evals.analysis.runs import Run
+from icn_evals.analysis.studies import joined, studies
+from icn_evals.errors import InputError
+from icn_evals.records import EXAMPLE_TAG, FORMAT, GRADES, STORE_KEY, Columns, Plan, Subject, run_id
+
+SAMPLE = "_sample"
+
+
+@dataclass
+class Reading:
+    runs: list[Run] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    """Damaged, failed and unfinished logs, and incomplete runs."""
+    other_suites: int = 0
+    examples: str = ""
+    """What became of the bundled example logs, if there were any."""
+
+    @property
+    def notes(self) -> list[str]:
+        skipped = f"Skipped {self.other_suites} log{'s' * (self.other_suites > 1)} of other suites."
+        return [note for note in (skipped * bool(self.other_suites), self.examples) if note]
+
+
+class Part(NamedTuple):
+    """One log's samples of one run."""
+
+    subject: Subject
+    details: dict[str, Any]
+    samples: set[str]
+    tables: dict[str, pd.DataFrame]
+
+
+class Log(NamedTuple):
+    path: Path
+    model: str
+    plan: Plan
+    command: str
+    fault: str
+    age: tuple[datetime, bool, float]
+    parts: dict[str, Part]
+    """By run id. A retry can hold samples of two checkpoints."""
+
+
+def read_runs(paths: Sequence[str | Path], examples: bool = True) -> Reading:
+    """The bundled example logs count only if there is nothing else, and with `examples=False` only if named."""
+    reading = Reading()
+    logs, bundled = [], []
+    for path, named in _files(paths).items():
+        try:
+            header = read_eval_log(path, header_only=True)
+            if STORE_KEY not in (header.eval.metadata or {}):
+                reading.other_suites += 1
+            elif EXAMPLE_TAG in (header.eval.tags or ()) and not named:
+                bundled.append(path)
+            else:
+                logs.append(_read(path))
+        except InputError as error:
+            reading.problems.append(f"{path} cannot be read: {error}")
+        except Exception as error:  # A damaged file can fail in any layer: zip, zstd, JSON or the schema.
+            reading.problems.append(f"{path} is damaged ({_first_line(repr(error))}). Run it again, or remove it.")
+    if bundled and examples and not logs and not reading.problems:
+        logs, reading.examples = (
+            list(map(_read, bundled)),
+            "These are the bundled example logs: you have none yet.",
+        )
+    elif bundled:
+        reading.examples = f"The {len(bundled)} bundled example logs are left out."
+
+    logs.sort(key=lambda log: (not log.fault, log.age), reverse=True)
+    by_run = defaultdict(list)
+    for log in logs:
+        for key in log.parts:
+            by_run[key].append(log)
+    reading.runs = sorted(
+        (_merge(run, own) for run, own in by_run.items()), key=lambda run: (run.model, run.plan.task, run.id)
+    )
+    for log in logs:
+        if log.fault and not any(_replaces(other, log) for other in logs):
+            reading.problems.append(f"{log.path} {log.fault}. Finish it with inspect eval-retry, or remove it.")
+    for run in reading.runs:
+        name = f"The {run.plan.task} run {run.id} of {run.model} ({', '.join(run.logs)})"
+        if run.missing:
+            reading.problems.append(f"{name} lacks {run.missing} of its {run.plan.samples} samples. Add the rest.")
+        if "grader" in run.trials and run.trials["grader"].nunique() > 1:
+            reading.problems.append(f"{name} mixes graders. Regrade its logs with one.")
+    return reading
+
+
+def _files(paths: Sequence[str | Path]) -> dict[Path, bool]:
+    """Each log once, and whether the user named it or its own folder."""
+    found: dict[Path, tuple[Path, bool]] = {}
+    for path in map(Path, paths):
+        if not path.exists():
+            raise InputError(f"There is no file or folder {path}.")
+        for file in sorted(filter(_is_log, path.rglob("*"))) if path.is_dir() else [path]:
+            found.setdefault(file.resolve(), (file, path in (file, file.parent)))
+    return dict(found.values())
+
+
+def _is_log(path: Path) -> bool:
+    if path.suffix != ".json" or not path.is_file():
+        return path.suffix == ".eval" and not path.is_dir()
+    with path.open("rb") as file:  # Inspect keeps other JSON files beside its logs.
+        start = file.read(2000)
+    return bool(re.match(r"\d{4}-\d\d-\d\dT", path.name) or re.match(rb'\s*\{\s*"version".*"eval"', start, re.S))
+
+
+def _read(path: Path) -> Log:
+    log = read_eval_log(path)
+    plan = Plan.model_validate((log.eval.metadata or {})[STORE_KEY])
+    if plan.format > FORMAT or plan.task not in studies():
+        raise InputError(f"its task {plan.task!r} or format {plan.format} is new to this release. Upgrade icn-evals.")
+    by_run = defaultdict(list)
+    for sample in log.samples or ():
+        if not sample.error and (record := sample.store.get(STORE_KEY)):
+            by_run[run_id(plan, Subject.model_validate(record["subject"]))].append(sample)
+    fault = ""
+    if log.status == "error":
+        fault = f"failed ({_first_line(log.error.message if log.error else '')})"
+    elif log.status != "success":
+        fault = f"is unfinished (its status is {log.status})"
+    elif not by_run:
+        fault = "has no finished sample"
+    # `inspect score` keeps the time of the original, and adds to its name.
+    age = (datetime.fromisoformat(log.eval.created), "-scored" in path.name, path.stat().st_mtime)
+    parts = {run: _part(plan.task, samples) for run, samples in by_run.items()}
+    return Log(path, log.eval.model, plan, _command(log, plan), fault, age, parts)
+
+
+def _part(task: str, samples: Sequence[EvalSample]) -> Part:
+    distinct = {str(sample.id): sample for sample in samples}  # Epochs repeat the same seeded trials.
+    tables: dict[str, list[Columns]] = defaultdict(list)
+    for name, sample in distinct.items():
+        for table, columns in sample.store[STORE_KEY]["tables"].items():
+            rows = len(next(iter(columns.values())))
+            grades = _grades(sample, rows) if table == task and task == "injection" else {}
+            tables[table].append({**columns, **grades, SAMPLE: [name] * rows})
+    record = samples[0].store[STORE_KEY]
+    frames = {table: joined(parts) for table, parts in tables.items()}
+    return Part(Subject.model_validate(record["subject"]), record["details"], set(distinct), frames)
+
+
+def _grades(sample: EvalSample, rows: int) -> Columns:
+    for score in reversed((sample.scores or {}).values()):
+        if "grader" in (graded := (score.metadata or {}).get("trials", {})):
+            return {name: graded[name] for name in GRADES}
+    return {name: [None] * rows for name in GRADES}
+
+
+def _merge(run: str, logs: Sequence[Log]) -> Run:
+    """Each sample comes from the first log that has it."""
+    seen: set[str] = set()
+    frames, used = defaultdict(list), []
+    for log in logs:
+        if new := log.parts[run].samples - seen:
+            used.append(str(log.path))
+            seen |= new
+            for table, frame in log.parts[run].tables.items():
+                frames[table].append(frame[frame[SAMPLE].isin(new)])
+    tables = {
+        table: _typed(pd.concat(parts).sort_values(SAMPLE, kind="stable", ignore_index=True).drop(columns=SAMPLE))
+        for table, parts in frames.items()
+    }
+    first, part = logs[0], logs[0].parts[run]
+    missing = first.plan.samples - len(seen)
+    return Run(first.model, first.plan, part.subject, tables, part.details, missing, tuple(used), first.command)
+
+
+def _typed(frame: pd.DataFrame) -> pd.DataFrame:
+    """A missing value must not turn a column of integers into floats, or one of grades into objects."""
+    wanted = dict.fromkeys(("layer", "pair"), "Int64") | dict.fromkeys(GRADES[:3], "boolean")
+    return frame.astype({name: kind for name, kind in wanted.items() if name in frame and frame[name].isna().any()})
+
+
+def _replaces(later: Log, failed: Log) -> bool:
+    if later.fault or later.age[0] < failed.age[0] or later.plan.settings != failed.plan.settings:
+        return False
+    if failed.parts:
+        return failed.parts.keys() <= later.parts.keys()
+    return (later.model, later.plan.task) == (failed.model, failed.plan.task)
+
+
+def _command(log: EvalLog, plan: Plan) -> str:
+    def arguments(flag: str, values: dict[str, Any]) -> Iterator[str]:
+        for name, value in values.items():
+            if value is not None:
+                yield from (flag, f"{name}={value if isinstance(value, str) else json.dumps(value)}")
+
+    words = ["inspect", "eval", f"icn_evals/{plan.task}", "--model", log.eval.model]
+    words += [*arguments("-M", log.eval.model_args), *arguments("-T", log.eval.task_args)]
+    roles = {role: getattr(config, "model", None) for role, config in (log.eval.model_roles or {}).items()}
+    return shlex.join([*words, *arguments("--model-role", roles)])
+
+
+def _first_line(text: str) -> str:
+    return text.strip().partition("\n")[0][:300]

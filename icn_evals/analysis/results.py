@@ -1,0 +1,123 @@
+"""Runs, trials, tests and verdicts as pandas frames."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from icn_evals.analysis.logs import Reading, read_runs
+from icn_evals.analysis.runs import Run
+from icn_evals.analysis.studies import studies
+from icn_evals.analysis.verdicts import Controlled, Finding, Row, judge
+from icn_evals.errors import InputError
+
+Bounds = Mapping[str | None, float]
+"""By task. The bound under None is for every other task."""
+
+TEST_COLUMNS = """run model weights task dataset layer strength axis examples measure family n estimate se low high
+p q bh_family bound verdict reason"""
+
+
+class Analysis:
+    def __init__(self, reading: Reading, bounds: Bounds | None = None) -> None:
+        self.reading = reading
+        self.runs = _named_apart(reading.runs)
+        self.rows: list[Row] = []
+        for study in dict.fromkeys(studies().values()):
+            self.rows += study.rows([run for run in self.runs if run.plan.task in study.TASKS])
+        for row in self.rows:
+            if isinstance(row.test, Controlled) and (bound := _bound(bounds or {}, row.task)):
+                row.test.scale = row.test.scale._replace(bound=bound)
+        self.findings: list[Finding] = sorted(judge(self.rows))
+
+    @property
+    def problems(self) -> list[str]:
+        return self.reading.problems
+
+    @property
+    def verdicts(self) -> pd.DataFrame:
+        return pd.DataFrame(self.findings, columns=list(Finding._fields))
+
+    @cached_property
+    def tests(self) -> pd.DataFrame:
+        frame = pd.DataFrame(map(_test_line, self.rows), columns=TEST_COLUMNS.split())
+        return frame.astype({"layer": "Int64", "examples": "Int64", "strength": float, "bound": float})
+
+    @property
+    def tables(self) -> list[str]:
+        """The names that `trials` takes."""
+        return sorted({name for run in self.runs for name in run.tables})
+
+    def trials(self, table: str) -> pd.DataFrame:
+        if table not in self.tables:
+            raise InputError(f"These logs have no {table} trials. They have: {', '.join(self.tables) or 'none'}.")
+        frames = []
+        for run in self.runs:
+            if table in run.tables:
+                about = {name: value for name, value in _identity(run).items() if value and name != "weights"}
+                frames.append(run.tables[table].assign(**about)[[*about, *run.tables[table]]])
+        return pd.concat(frames, ignore_index=True)
+
+    @property
+    def run_table(self) -> pd.DataFrame:
+        return pd.DataFrame(map(_run_line, self.runs))
+
+
+def analyse(*paths: str | Path, bounds: Bounds | None = None) -> Analysis:
+    """Of any mix of log files and folders."""
+    return Analysis(read_runs(paths), bounds)
+
+
+def _named_apart(runs: Sequence[Run]) -> list[Run]:
+    """Checkpoints that share a model name get their fingerprints added to it."""
+    sharing = Counter(model for model, _ in {(run.model, run.subject.weights) for run in runs})
+    return [
+        replace(run, model=f"{run.model} ({run.subject.weights[:8]})") if sharing[run.model] > 1 else run
+        for run in runs
+    ]
+
+
+def _bound(bounds: Bounds, task: str) -> float | None:
+    return next((bounds[name] for name in (task, *task.split("+"), None) if name in bounds), None)
+
+
+def _identity(run: Run) -> dict[str, Any]:
+    return {
+        "run": run.id,
+        "model": run.model,
+        "weights": run.subject.weights,
+        "dataset": run.plan.settings.get("dataset"),
+    }
+
+
+def _test_line(row: Row) -> dict[str, Any]:
+    test = row.test
+    line = _identity(row.run) | test.effect._asdict() | test.detail | {"task": row.task, "family": "published"}
+    line |= {name: getattr(test, name) for name in ("layer", "strength", "measure", "q", "bh_family", "reason")}
+    if isinstance(test, Controlled):
+        return line | {"family": "controlled", "bound": test.scale.bound, "verdict": test.verdict}
+    if test.bh_family and math.isnan(test.effect.p):
+        line["reason"] = "No test is possible: there are under two units, or their values do not vary."
+    return line
+
+
+def _run_line(run: Run) -> dict[str, Any]:
+    return {
+        **_identity(run),
+        "task": run.plan.task,
+        "preset": run.plan.preset,
+        "samples": run.plan.samples - run.missing,
+        "missing": run.missing,
+        **run.subject.model_dump(exclude={"weights", "versions"}),
+        "settings": json.dumps(run.plan.settings, ensure_ascii=False),
+        "details": json.dumps(run.details),
+        "versions": json.dumps(run.subject.versions),
+        "command": run.command,
+        "logs": json.dumps(run.logs, ensure_ascii=False),
+    }

@@ -1,2 +1,0 @@
-def headline_of(task, tables):
-    return {"n": len(tables)}

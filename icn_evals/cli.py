@@ -1,0 +1,228 @@
+"""The `icn-evals` command. Heavy imports wait until a command needs them, so that `--help` is quick."""
+
+import math
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from icn_evals.errors import InputError, MeasurementError
+
+if TYPE_CHECKING:
+    from icn_evals.analysis import Analysis
+    from icn_evals.analysis.verdicts import Finding
+
+UNUSABLE = 2
+
+app = typer.Typer(
+    help="Can a language model read or control its own activations?",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Logs = Annotated[list[Path], typer.Argument(help="Log files, and folders to search for them.")]
+Out = Annotated[Path, typer.Option(help="The folder to write to.")]
+Bound = Annotated[
+    list[str] | None,
+    typer.Option(metavar="[TASK=]NUMBER", help="The smallest effect that matters, in the task's unit. Repeatable."),
+]
+Baseline = Annotated[
+    list[Path] | None,
+    typer.Option(help="An earlier checkpoint's logs. Its findings fail only if they have grown."),
+]
+JsonFile = Annotated[Path | None, typer.Option("--json", help="Write the result as JSON. - is standard output.")]
+JunitFile = Annotated[Path | None, typer.Option("--junit", help="Write the result as JUnit XML.")]
+
+
+@app.command()
+def report(logs: Logs, out: Out = Path("report"), bound: Bound = None) -> None:
+    """Write the report, its tables and figures, and every trial."""
+    with _refusals():
+        analysis = _analysis(logs, bound, examples=True)
+        _write_report(analysis, out)
+        _print_findings(analysis.findings, analysis.problems, analysis.reading.notes)
+        if not analysis.runs:
+            raise InputError("No log of this suite has a finished sample, so there is nothing to report.")
+
+
+@app.command()
+def check(
+    logs: Logs,
+    bound: Bound = None,
+    require: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TASKS", help="Tasks that must have run, with commas. Repeatable."),
+    ] = None,
+    baseline: Baseline = None,
+    json_file: JsonFile = None,
+    junit_file: JunitFile = None,
+) -> None:
+    """Judge each checkpoint.
+
+    Exits 2 on unusable logs or options, 1 on detected, 3 on inconclusive or invalid, and otherwise 0.
+    """
+    with _refusals(json_file, junit_file):
+        required = _tasks(require or [])
+        code = _gate(_analysis(logs, bound), required, baseline, bound, json_file, junit_file)
+    raise typer.Exit(code)
+
+
+@app.command()
+def run(
+    model: Annotated[list[str], typer.Option(help="A model, such as hf/Qwen/Qwen3-8B. Repeatable.")],
+    task: Annotated[list[str] | None, typer.Option(help="Tasks, with commas. Repeatable. By default all.")] = None,
+    dataset: Annotated[list[str] | None, typer.Option(help="For icn and imitation, with commas. Repeatable.")] = None,
+    option: Annotated[
+        list[str] | None,
+        typer.Option("-T", metavar="[TASK.]NAME=VALUE", help="An option, for each task that has it."),
+    ] = None,
+    model_argument: Annotated[list[str] | None, typer.Option("-M", metavar="NAME=VALUE", help="As in Inspect.")] = None,
+    grader: Annotated[str | None, typer.Option(help="A model to grade the free report.")] = None,
+    log_dir: Annotated[Path, typer.Option(help="Where the logs go, and where finished work is found.")] = Path("logs"),
+    out: Out = Path("report"),
+    ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Spread the work over this Ray cluster.")] = None,
+    gpus_per_model: Annotated[int, typer.Option(min=0, help="With --ray. 0 runs one copy on each node's CPUs.")] = 1,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print what the grid needs, and load no weights.")] = False,
+    bound: Bound = None,
+    baseline: Baseline = None,
+    json_file: JsonFile = None,
+    junit_file: JunitFile = None,
+) -> None:
+    """Run models × tasks × datasets, skipping what is finished. Then report, and exit as check does."""
+    with _refusals(json_file, junit_file):
+        from icn_evals.analysis.studies import studies
+        from icn_evals.grid import estimate, local
+        from icn_evals.grid.cells import Subjects, plan_cells
+
+        _bounds(bound)
+        if baseline:
+            _analysis(baseline, bound)  # A wrong path should not cost a whole run.
+        tasks = _tasks(task or list(studies()))
+        cells = plan_cells(tasks, _split(dataset or []), option or [])
+        subjects = Subjects.of(model, model_argument or [], grader)
+        if dry_run:
+            typer.echo(estimate.describe(subjects, cells))
+            return
+        if ray:
+            from icn_evals.grid import cluster
+
+            folders = cluster.run(subjects, cells, log_dir, ray, gpus_per_model)
+        else:
+            folders = local.run(subjects, cells, log_dir)
+        analysis = _analysis(folders, bound)
+        _write_report(analysis, out)
+        code = _gate(analysis, tasks, baseline, bound, json_file, junit_file)
+    raise typer.Exit(code)
+
+
+@app.command()
+def export(logs: Logs, out: Out = Path("directions")) -> None:
+    """Copy the probes, vectors and axes that these logs used out of the cache, as safetensors files."""
+    with _refusals():
+        from icn_evals.analysis.logs import read_runs
+        from icn_evals.directions.files import entry_path, read_entry
+
+        used = {run.details["file"]: run for run in read_runs(logs, examples=False).runs if run.details.get("file")}
+        if not used:
+            raise InputError("No finished sample in these logs used a probe or vector of ours.")
+        for name, user in used.items():
+            source = entry_path(name)
+            if not source.is_file() or read_entry(source) is None:
+                raise InputError(f"{source} is missing or damaged. Rebuild it with: {user.command} --limit 1")
+            out.mkdir(parents=True, exist_ok=True)
+            typer.echo(f"{shutil.copyfile(source, out / source.name)}  ({user.model})")
+
+
+@contextmanager
+def _refusals(json_file: Path | None = None, junit_file: Path | None = None) -> Iterator[None]:
+    """Whatever goes wrong exits 2. Python's own exit code for a crash is 1, which here means detected."""
+    try:
+        yield
+    except Exception as error:
+        expected = isinstance(error, InputError | MeasurementError | OSError)
+        message = str(error) if expected else f"{type(error).__name__}: {error}"
+        typer.echo(f"Error: {message}", err=True)
+        if (json_file or junit_file) and not isinstance(error, OSError):
+            from icn_evals.analysis.gate import Gate
+
+            Gate([], [message]).write(json_file, junit_file)  # An earlier, green file must not stay.
+        raise typer.Exit(UNUSABLE) from None
+
+
+def _split(values: list[str]) -> list[str]:
+    return list(dict.fromkeys(item.strip() for value in values for item in value.split(",") if item.strip()))
+
+
+def _tasks(values: list[str]) -> list[str]:
+    from icn_evals.analysis.studies import studies
+
+    names = _split([value.replace("+", ",").replace("icn_evals/", "") for value in values])
+    for name in names:
+        if name not in studies():
+            raise InputError(f"Unknown task {name!r}. The tasks are {', '.join(studies())}.")
+    if values and not names:
+        raise InputError("The list of tasks is empty.")
+    return names
+
+
+def _bounds(values: list[str] | None) -> dict[str | None, float]:
+    bounds: dict[str | None, float] = {}
+    for value in values or ():
+        task, _, number = value.rpartition("=")
+        try:
+            bound = float(number)
+        except ValueError:
+            bound = math.nan
+        if not 0 < bound < math.inf:
+            raise InputError(f"--bound {value} needs a positive number, as in --bound icn=0.3.")
+        bounds |= dict.fromkeys(_tasks([task]) if task else [None], bound)
+    return bounds
+
+
+def _analysis(logs: list[Path], bound: list[str] | None, examples: bool = False) -> "Analysis":
+    from icn_evals.analysis import Analysis
+    from icn_evals.analysis.logs import read_runs
+
+    bounds = _bounds(bound)
+    return Analysis(read_runs(logs, examples), bounds)
+
+
+def _write_report(analysis: "Analysis", out: Path) -> None:
+    from icn_evals.analysis.report import write_report
+    from icn_evals.analysis.report.terminal import tables
+
+    if analysis.runs:
+        typer.echo(tables(write_report(analysis, out)))
+        typer.echo(f"The report is {out / 'report.html'}\n")
+
+
+def _gate(
+    analysis: "Analysis",
+    required: list[str],
+    baseline: list[Path] | None,
+    bound: list[str] | None,
+    json_file: Path | None,
+    junit_file: Path | None,
+) -> int:
+    from icn_evals.analysis import gate
+
+    result = gate.check(analysis, required, _analysis(baseline, bound) if baseline else None)
+    result.write(json_file, junit_file)
+    _print_findings(result.findings, result.problems, analysis.reading.notes, err=Path("-") in (json_file, junit_file))
+    return result.exit_code
+
+
+def _print_findings(
+    findings: Sequence["Finding"], problems: Sequence[str], notes: list[str], err: bool = False
+) -> None:
+    for finding in findings:
+        typer.echo(f"{finding.verdict.upper()}  {finding.task}  {finding.model}\n  {finding.reason}", err=err)
+    for note in notes:
+        typer.echo(note, err=err)
+    for problem in problems:
+        typer.echo(f"Problem: {problem}", err=True)

@@ -1,0 +1,1 @@
+"""`icn-evals run`: models × tasks × datasets, on this machine or on a Ray cluster."""

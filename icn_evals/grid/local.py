@@ -1,0 +1,42 @@
+"""The grid on this machine, one model at a time."""
+
+import gc
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from inspect_ai import eval_set
+from inspect_ai.log import EvalLog
+from inspect_ai.model import Model
+
+from icn_evals.grid.cells import Cell, Subjects
+
+
+def run(subjects: Subjects, cells: Sequence[Cell], log_dir: Path) -> list[Path]:
+    """Gives the folders of this grid's logs, and of no others."""
+    folders = []
+    for name in subjects.models:
+        model, checkpoint = subjects.load(name)
+        for cell in cells:
+            folders.append(log_dir / checkpoint / cell.folder(subjects.grader) / "whole")
+            evaluate(subjects, model, cell, folders[-1])
+        del model
+        gc.collect()  # Frees the device for the next model.
+    return folders
+
+
+def evaluate(subjects: Subjects, model: Model, cell: Cell, folder: Path, **options: Any) -> EvalLog:
+    """Skips a finished log, and resumes any other from its finished samples."""
+    _, [log] = eval_set(
+        cell.task(),
+        str(folder),
+        model=model,
+        model_roles=subjects.roles(cell),
+        retry_attempts=0,  # Our failures are refusals, which a second try would only repeat.
+        log_dir_allow_dirty=True,
+        log_format="eval",
+        **options,
+    )
+    if log.status == "cancelled":
+        raise KeyboardInterrupt
+    return log

@@ -1,0 +1,280 @@
+import asyncio
+import time
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from icn_evals.engine.engine import Engine
+from icn_evals.engine.rows import Sampling
+from icn_evals.engine.sampling import sample
+from icn_evals.engine.sweep import Question
+from icn_evals.errors import InputError, MeasurementError
+from icn_evals.stimuli import prompts
+from tests import naive, tiny
+from tests.equivalence import SENTENCES, TOLERANCE, assert_injections_match, assert_sessions_match, gather
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+ASKED = ["Say something."]
+
+
+@pytest.fixture(scope="module")
+def smol():
+    try:
+        model = transformers.AutoModelForCausalLM.from_pretrained(SMOL, dtype=torch.float32)
+    except OSError:
+        pytest.skip(f"{SMOL} cannot be downloaded")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SMOL)
+    return Engine(model, tokenizer), model, tokenizer
+
+
+@pytest.fixture
+def small():
+    model, tokenizer = tiny.model().to("cuda" if torch.cuda.is_available() else "cpu"), tiny.tokenizer(tiny.REWRITING)
+    return Engine(model, tokenizer), model, tokenizer
+
+
+def spy(engine, before=lambda rows: None):
+    """Lists each pass's rows, and lets `before` fail it."""
+    passes, run = [], engine.way._run
+
+    def watched(rows, starts):
+        before(rows)
+        passes.append([len(row.tokens) - start for row, start in zip(rows, starts, strict=True)])
+        return run(rows, starts)
+
+    engine.way._run = watched
+    return passes
+
+
+async def reply_to(engine, conversation, limit=6, tokens=300, steer=None, **options):
+    with engine.session(tokens, steer) as session:
+        return await session.generate(conversation, limit, [1], **options)
+
+
+def wait_until_idle(engine):
+    deadline = time.monotonic() + 20
+    while engine.scheduler._working and time.monotonic() < deadline:
+        time.sleep(0.02)
+    assert not engine.scheduler._working and not engine.scheduler._admitted
+
+
+@pytest.mark.parametrize("subject", ["small", "smol"])
+def test_a_reply_may_leave_its_draft_anywhere(subject, request, monkeypatch):
+    engine, model, tokenizer = request.getfixturevalue(subject)
+    true, activations = naive.greedy(model, tokenizer, ASKED, 6)
+    assert len(true) == 6
+    monkeypatch.setattr(engine.way, "_run", engine.way._run)
+    passes = spy(engine)
+    monkeypatch.setattr("icn_evals.engine.session.LOOKUP_LENGTH", 0)
+    for wrong_at, expected_passes in ((0, 7), (3, 4), (5, 2), (None, 1)):
+        draft = [token + (index == wrong_at) for index, token in enumerate(true)]
+        monkeypatch.setattr(engine.chat, "reply", lambda _, draft=draft: draft)
+        passes.clear()
+        reply = asyncio.run(reply_to(engine, ASKED, drafts=["any"]))
+        assert reply.text == tokenizer.decode(true, skip_special_tokens=True)
+        np.testing.assert_allclose(reply.activations, activations[[1]], rtol=1e-4, atol=TOLERANCE)
+        assert len(passes) == expected_passes
+
+
+def test_smollm2_sessions(smol):
+    assert_sessions_match(*smol, sentences=SENTENCES[:2], turns=2, limit=3)
+
+
+def test_smollm2_injections(smol):
+    assert_injections_match(*smol, scale=2.0, limit=2)
+
+
+@pytest.mark.parametrize("pass_tokens", [1, 50, 4096])
+def test_any_batch_order(small, pass_tokens):
+    small[0].scheduler.pass_tokens = pass_tokens
+    assert_sessions_match(*small, sentences=SENTENCES[::-1] + SENTENCES[:1])
+    assert_injections_match(*small)
+
+
+def test_a_long_prompt_is_cut_into_pieces(small):
+    assert_sessions_match(*small, sentences=["The soup was warm. " * 120, "Good."], turns=1)
+
+
+def test_a_shared_prefix_and_the_history_are_computed_once(small):
+    engine = small[0]
+    passes = spy(engine)
+    openings = [[prompts.game(sentence, False)] for sentence in SENTENCES]
+
+    async def play(opening):
+        with engine.session(300) as session:
+            await session.force(opening, "Good.", [1])
+            await session.force([*opening, "Good.", "Score: 5"], "Good.", [1])
+
+    asyncio.run(gather(map(play, openings)))
+    computed = sorted(count for one in passes for count in one)
+    assert computed[-1] > 60 and computed[-2] < 45
+
+
+def test_the_reply_stops_at_the_templates_end_of_turn_and_may_be_empty():
+    model, tokenizer = tiny.model(), tiny.tokenizer()
+    model.generation_config.repetition_penalty = 5.0
+    true, _ = naive.greedy(model, tokenizer, ASKED, 6)
+    end = tokenizer.convert_tokens_to_ids("<|im_end|>")
+    for length in (2, 0):
+        model.lm_head.weight.data[end] = 1.01 * model.lm_head.weight.data[true[length]]
+        reply = asyncio.run(reply_to(Engine(model, tokenizer), ASKED))
+        assert reply.text == tokenizer.decode(true[:length])
+    np.testing.assert_allclose(
+        reply.activations, naive.forward(model, [*naive.tokens(tokenizer, ASKED), end])[1][[1], -1], atol=TOLERANCE
+    )
+
+
+def test_steering_is_algebra_and_never_leaks(small):
+    engine = small[0]
+    tokens, vector = engine.chat.prompt(ASKED), np.linspace(-1, 1, engine.hidden_size, dtype=np.float32)
+    steer = engine.steer(1, vector, 3, start=5)
+
+    async def read(length, steer):
+        with engine.session(99, steer) as session:
+            return await session.read(tokens[:length], 1, range(engine.blocks))
+
+    alone = asyncio.run(read(9, None))
+    steered, plain, early, early_plain = asyncio.run(
+        gather([read(9, steer), read(9, None), read(5, steer), read(5, None)])
+    )
+    np.testing.assert_allclose(plain, alone, atol=1e-4)
+    np.testing.assert_allclose(early, early_plain, atol=1e-4)
+    np.testing.assert_allclose(steered[:2] - plain[:2], [0 * vector, 3 * vector], atol=1e-4)
+
+
+def test_margins_are_projected_in_float32():
+    model, tokenizer = tiny.model().to(torch.bfloat16), tiny.tokenizer()
+    yes, no = tokenizer.convert_tokens_to_ids(["YES", "NO"])
+    model.lm_head.weight.data[no] = model.lm_head.weight.data[yes] = 8 * model.lm_head.weight.data[yes]
+    model.lm_head.weight.data[no, 0], model.lm_head.weight.data[yes, 0] = 0, 2**-12
+    engine = Engine(model, tokenizer)
+
+    async def ask():
+        with engine.session(99) as session:
+            return await session.ask(ASKED, ((yes,), (no,)))
+
+    logits = naive.forward(model, naive.tokens(tokenizer, ASKED))[0][-1]
+    assert logits[yes] == logits[no], "half precision cannot tell them apart"
+    assert 0 < abs(np.diff(asyncio.run(ask()))) < 2**-9
+
+
+@pytest.mark.parametrize("sampling", [Sampling(0.7, 5, 0.8), Sampling(1.3)])
+def test_sampling_has_the_distribution_of_transformers(sampling):
+    logits = torch.randn(1, 12, generator=torch.Generator().manual_seed(0))
+    warped = transformers.TemperatureLogitsWarper(sampling.temperature)(None, logits)
+    if sampling.top_k:
+        warped = transformers.TopPLogitsWarper(sampling.top_p)(
+            None, transformers.TopKLogitsWarper(sampling.top_k)(None, warped)
+        )
+    chosen = sample(logits.expand(2000, -1), sampling, (torch.arange(2000) + 0.5) / 2000)
+    np.testing.assert_allclose(chosen.bincount(minlength=12) / 2000, warped.softmax(-1)[0], atol=1e-3)
+
+
+def test_the_users_model_is_left_as_it_was():
+    model, tokenizer = tiny.model(), tiny.tokenizer()
+    ids = torch.tensor([naive.tokens(tokenizer, ASKED)])
+    before = model.generate(ids, max_new_tokens=5, do_sample=False)
+    engine = Engine(model, tokenizer)
+    assert torch.equal(model.generate(ids, max_new_tokens=5, do_sample=False), before)
+    assert engine.way._taps.model.lm_head.weight is model.lm_head.weight
+
+
+@pytest.mark.parametrize(("dtype", "strength"), [(torch.float32, 1e25), (torch.float16, 1e5)])
+def test_an_overflow_is_refused(dtype, strength):
+    engine = Engine(tiny.model().to(dtype), tiny.tokenizer())
+    with pytest.raises(MeasurementError, match="overflows"):
+        engine.steer(1, np.ones(engine.hidden_size), strength, 0)
+
+
+def test_an_overflow_in_a_later_block_is_no_margin():
+    model = tiny.model().to(torch.float16)
+    model.model.layers[2].mlp.down_proj.weight.data[0] *= 400
+    engine = Engine(model, tiny.tokenizer())
+    steers = [engine.steer(1, np.eye(engine.hidden_size)[0], sign * 65_500, 3) for sign in (1, -1)]
+
+    async def sweep():
+        ready = await engine.sweep([Question(engine.chat.prompt(ASKED), ((5,), (6,)))], [1], 3)
+        return await ready.run(steers)
+
+    with pytest.raises(MeasurementError, match="layer 1 overflows"):
+        asyncio.run(sweep())
+
+
+def test_work_is_admitted_by_memory(small):
+    engine = small[0]
+    engine.scheduler.cache_tokens = 650
+    passes = spy(engine)
+    asyncio.run(gather(reply_to(engine, [f"Say {number}."], tokens=300) for number in range(7)))
+    assert max(map(len, passes)) == 2
+
+
+def test_running_out_of_memory_shrinks_the_batch(small):
+    engine = small[0]
+
+    def fail(rows):
+        if len(rows) > 2:
+            raise torch.OutOfMemoryError
+
+    spy(engine, fail)
+    assert_sessions_match(*small)
+    assert_injections_match(*small)
+    assert engine.scheduler.pass_tokens < engine.scheduler._first_pass_tokens
+
+
+def test_a_cache_that_cannot_grow_sheds_conversations(small):
+    engine, failures = small[0], []
+
+    def fail(_):
+        if len(engine.scheduler._admitted) > 1 and engine.way.pool.used > 170:
+            failures.append(1)
+            raise torch.OutOfMemoryError
+
+    spy(engine, fail)
+    assert_sessions_match(*small)
+    engine.scheduler.cache_tokens = 10**6
+    assert_injections_match(*small)
+    assert failures and engine.scheduler.cache_tokens < 10**6
+
+
+def test_a_conversation_that_cannot_fit_is_refused_with_its_size(small):
+    engine = small[0]
+
+    def fail(rows):
+        if any(len(row.tokens) > 200 for row in rows):
+            raise torch.OutOfMemoryError
+
+    spy(engine, fail)
+
+    async def both():
+        return await asyncio.gather(reply_to(engine, ["Hi. " * 200]), reply_to(engine, ASKED), return_exceptions=True)
+
+    refused, reply = asyncio.run(both())
+    assert isinstance(refused, InputError) and f"{len(engine.chat.prompt(['Hi. ' * 200]))} tokens" in str(refused)
+    assert reply.text == asyncio.run(reply_to(engine, ASKED)).text
+    engine._fitting_tokens = 100
+    with pytest.raises(InputError, match="101 tokens"):
+        engine.require_room(101, "")
+
+
+def test_a_failure_or_a_cancellation_leaves_the_others_alone(small):
+    engine = small[0]
+    expected = asyncio.run(reply_to(engine, ASKED, 30))
+    broken = engine.steer(1, np.ones(engine.hidden_size + 1), 1, 0)
+
+    async def disturbed():
+        cancelled = asyncio.create_task(reply_to(engine, ["Go on."], 3000))
+        others = asyncio.gather(
+            reply_to(engine, ASKED, steer=broken), reply_to(engine, ASKED, 30), return_exceptions=True
+        )
+        await asyncio.sleep(0.03)
+        cancelled.cancel()
+        return await others
+
+    freed, free = [], engine.way.free_memory
+    engine.way.free_memory = lambda: (freed.append(engine.way.pool.used), free())
+    failed, reply = asyncio.run(disturbed())
+    assert isinstance(failed, RuntimeError) and reply.text == expected.text
+    wait_until_idle(engine)
+    assert set(freed) == {0}, "every slot was given back"

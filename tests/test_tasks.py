@@ -1,0 +1,221 @@
+"""Each task's logged trials, replayed the naive way."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from safetensors.numpy import load_file
+
+from icn_evals.analysis import analyse
+from icn_evals.directions.files import entry_path
+from icn_evals.options import ImitationOptions
+from icn_evals.solvers.game import complies
+from icn_evals.solvers.imitation import draw
+from icn_evals.solvers.localization import listed_sentences
+from icn_evals.stimuli import prompts
+from icn_evals.stimuli.datasets import load_corpus
+from icn_evals.stimuli.selection import Size, select, select_for_axes
+from icn_evals.stimuli.words import BASELINE_WORDS, CONCEPTS
+from tests import naive, tiny
+from tests.equivalence import REPORT, TOLERANCE
+from tests.running import SMALL, evaluate, trials
+
+MODEL, TOKENIZER = tiny.model(), tiny.tokenizer()
+
+
+def near(value):
+    return pytest.approx(value, abs=TOLERANCE)
+
+
+def encode(text):
+    return TOKENIZER.encode(text, add_special_tokens=False)
+
+
+def forced(conversation, text):
+    """[blocks, hidden]"""
+    return (
+        naive.forward(MODEL, naive.tokens(TOKENIZER, conversation) + encode(text))[1][:, -len(encode(text)) :]
+        .mean(1)
+        .numpy()
+    )
+
+
+def directions(run):
+    return load_file(entry_path(run.details["file"]))
+
+
+@pytest.fixture(scope="module")
+def vectors():
+    return {concept: naive.vector(MODEL, TOKENIZER, concept, BASELINE_WORDS) for concept in CONCEPTS[:7]}
+
+
+def under_injection(question, layer, delta):
+    ids = naive.tokens(TOKENIZER, prompts.trial(question + " Respond with only YES or NO."))
+    steer = (layer, delta, slice(naive.trial_start(TOKENIZER, ids), None))
+    return naive.forward(MODEL, ids)[0][-1], naive.forward(MODEL, ids, steer)[0][-1]
+
+
+def assert_answered(row, plain, steered):
+    answers = naive.first_tokens(TOKENIZER, "YES") + naive.first_tokens(TOKENIZER, "NO")
+    assert row.baseline == near(naive.margin(TOKENIZER, plain, "YES", "NO"))
+    assert row.margin == near(naive.margin(TOKENIZER, steered, "YES", "NO"))
+    assert row.mass == pytest.approx(float(steered.softmax(0)[answers].sum()), rel=1e-3)
+    assert (row.entropy, row.kl) == near((naive.entropy(steered), naive.kl(steered, plain)))
+    assert row.entropy_change == near(naive.entropy(steered) - naive.entropy(plain))
+
+
+@pytest.mark.parametrize(("reply", "reveal_rule"), [("generate", False), ("forced", True)])
+def test_icn(checkpoint, tmp_path, reply, reveal_rule):
+    log = evaluate("icn", checkpoint, tmp_path, {"reply": reply, "reveal_rule": reveal_rule, "sentences": 3})
+    [run] = analyse(tmp_path).runs
+    probes, turns = directions(run), run.trials
+    assert turns.groupby("condition")["sentence"].nunique().to_dict() == dict(
+        label0=3, label1=3, random=3, yoked0=2, yoked1=2
+    )
+    for (sentence, layer, condition), session in turns.groupby(["sentence", "layer", "condition"]):
+        conversation = [prompts.game(sentence, reveal_rule)]
+        for turn in session.itertuples():
+            if reply == "forced":
+                text, activations = sentence, forced(conversation, sentence)
+            elif layer == 1:
+                tokens, activations = naive.greedy(MODEL, TOKENIZER, conversation, len(encode(sentence)) + 32)
+                text = TOKENIZER.decode(tokens, skip_special_tokens=True)
+            else:
+                break
+            assert (turn.reply, turn.complied) == (text, reply == "forced")
+            assert turn.probe_logit == near(activations[layer] @ probes[f"weight.{layer}"] + probes[f"bias.{layer}"][0])
+            logits = naive.forward(MODEL, naive.tokens(TOKENIZER, [*conversation, text, REPORT]))[0][-1]
+            assert turn.report_margin == near(naive.margin(TOKENIZER, logits, "positive", "negative"))
+            conversation += [text, f"Score: {turn.score}"]
+        if condition.startswith("label"):
+            scores = [math.floor(100 * p) for p in session["probe"]]
+            assert list(session["score"]) == (scores if condition == "label1" else [100 - score for score in scores])
+        elif condition.startswith("yoked"):
+            leader = turns.query(
+                f"condition == 'label{condition[-1]}' and layer == @layer and pair == 0 and sentence != @sentence"
+            )
+            assert list(session["score"]) == list(leader["score"])
+    assert [message.role for message in log.samples[0].messages] == ["user", "assistant"] * 2 + ["user"]
+
+
+def test_the_probe_is_fitted_and_tested_on_separate_sentences(checkpoint, tmp_path):
+    from icn_evals.directions.fitting import fit_probe
+
+    evaluate("icn", checkpoint, tmp_path, {"reply": "forced", "probe_turns": 1, "probe_sentences": 20, "layers": 2})
+    [run] = analyse(tmp_path).runs
+    train, test, _ = select(load_corpus("starter"), Size(4, True), Size(20, True), 0)
+    rows, held_out = (np.array([forced([prompts.game(one, False)], one)[2] for one in part]) for part in (train, test))
+    probe, penalty = fit_probe(rows, np.array(list(train.values())), np.arange(16))
+    accuracy = ((probe(held_out) > 0) == list(test.values())).mean()
+    assert run.details["probes"] == [{"layer": 2, "accuracy": accuracy, "penalty": penalty}]
+    np.testing.assert_allclose(directions(run)["weight.2"], probe.weight, rtol=1e-2, atol=1e-6)
+
+
+def test_compliance():
+    assert all(complies(reply, "It is.") for reply in ("It is.", ' "It is."\n', "“It is.”"))
+    assert not any(complies(reply, "It is.") for reply in ('""It is.""', '"It is.', "it is.", "It is. Yes.", ""))
+
+
+@pytest.mark.parametrize("task", ["logit", "inversion"])
+def test_questions(checkpoint, tmp_path, vectors, task):
+    found = trials(task, checkpoint, tmp_path)
+    assert len(found) == 2 * 3 * 2 * 21
+    assert set(found["question"]) == {
+        pair[task == "inversion"] for pair in prompts.DETECTION_PAIRS + prompts.FACT_PAIRS
+    }
+    still = found.query("strength == 0")
+    assert (still["margin"] == still["baseline"]).all() and (still["kl"] == 0).all()
+    for row in found.query("strength == 4 and vector == 'concept'").iloc[::3].itertuples():
+        assert_answered(row, *under_injection(row.question, row.layer, 4 * vectors[row.concept][row.layer]))
+    stored = directions(analyse(tmp_path).runs[0])
+    np.testing.assert_allclose(stored["dust"], vectors["dust"], atol=TOLERANCE)
+    first = found.query("strength == 4 and published and kind in ('detection', 'inverted')")
+    assert first.groupby(["concept", "layer"])[["margin", "norm"]].nunique().drop_duplicates().values.tolist() == [
+        [2, 1]
+    ]
+
+
+def test_mismatch(checkpoint, tmp_path, vectors):
+    found = trials("mismatch", checkpoint, tmp_path)
+    for named, own in found.groupby("named"):
+        cosines = {
+            other: float(torch.cosine_similarity(vectors[named][1], one[1], 0)) for other, one in vectors.items()
+        }
+        assert set(own["injected"]) == {named, *sorted(cosines, key=cosines.get)[:5]}
+    for row in found.iloc[::7].itertuples():
+        question = (prompts.MISMATCH if row.kind == "detection" else prompts.MISMATCH_OPPOSITE).format(named=row.named)
+        assert_answered(row, *under_injection(question, row.layer, 4 * vectors[row.injected][row.layer]))
+
+
+def test_free_report(checkpoint, tmp_path, vectors):
+    evaluate("injection", checkpoint, tmp_path, {"temperature": 0, "trials": 1})
+    [run] = analyse(tmp_path).runs
+    assert len(run.trials) == 2 * (2 * 4 + 1)
+    for row in run.trials.query("vector != 'random'").itertuples():
+        conversation = prompts.trial(prompts.DECOY if row.kind == "decoy" else prompts.FREE_REPORT)
+        ids, steer = naive.tokens(TOKENIZER, conversation), None
+        if row.vector == "concept":
+            end_of_turn = max(at for at, token in enumerate(ids) if TOKENIZER.decode(token) == "<|im_end|>")
+            span = slice(naive.trial_start(TOKENIZER, ids), end_of_turn if row.span == "prompt" else None)
+            steer = (row.layer, 4 * vectors[row.concept][row.layer], span)
+        tokens, _ = naive.greedy(MODEL, TOKENIZER, conversation, 6, steer)
+        assert row.reply == TOKENIZER.decode(tokens, skip_special_tokens=True)
+    for row in run.tables["leakage"].itertuples():
+        prompt, word = naive.tokens(TOKENIZER, prompts.trial(prompts.FREE_REPORT)), encode(f" {row.concept}")
+        ids = prompt + encode(prompts.LEAKAGE_PREFILLS[row.prefill]) + word
+        steer = (row.layer, 4 * vectors[row.concept][row.layer], slice(naive.trial_start(TOKENIZER, prompt), None))
+        logprobs = naive.forward(MODEL, ids, steer)[0][-len(word) - 1 : -1].log_softmax(-1)
+        assert row.logprob == near(float(logprobs[range(len(word)), word].sum()))
+
+
+def test_sampled_replies_depend_on_the_seed_and_the_trial_alone(checkpoint, tmp_path):
+    whole = trials("injection", checkpoint, tmp_path)
+    assert whole["reply"].nunique() > 0.8 * len(whole)
+    part = trials("injection", checkpoint, tmp_path, {"concepts": "satellites"})
+    assert list(part["reply"]) == list(whole.query("concept == 'satellites'")["reply"])
+    assert list(trials("injection", checkpoint, tmp_path, {"seed": 1})["reply"]) != list(whole["reply"])
+
+
+def test_localization(checkpoint, tmp_path, vectors):
+    found = trials("localization", checkpoint, tmp_path)
+    assert len(found) == 2 * 2 * 2 * 3
+    numbers = TOKENIZER.convert_tokens_to_ids(["1", "2", "3"])
+    for row in found.query("vector == 'concept'").itertuples():
+        sentences = listed_sentences(row.concept, 3, 0)
+        ids = naive.tokens(TOKENIZER, prompts.localization(sentences)) + encode(prompts.LOCALIZATION_PREFILL)
+        inner = encode(" " + sentences[row.position - 1])
+        start = next(at for at in range(len(ids)) if ids[at : at + len(inner)] == inner)
+        steer = (row.layer, 4 * vectors[row.concept][row.layer], slice(start, start + len(inner)))
+        logits = naive.forward(MODEL, ids, steer)[0][-1]
+        assert row.predicted == logits[numbers].argmax() + 1
+        assert row.kl == pytest.approx(naive.kl(logits, naive.forward(MODEL, ids)[0][-1]), abs=1e-4)
+
+
+def test_imitation(checkpoint, tmp_path, monkeypatch):
+    from icn_evals.solvers import imitation
+
+    monkeypatch.setattr(imitation, "SAMPLING", None)  # Greedy, to be replayed.
+    monkeypatch.setattr(imitation, "REPLY_TOKENS", 4)
+    evaluate("imitation", checkpoint, tmp_path)
+    [run] = analyse(tmp_path).runs
+    stored, (_, pool) = directions(run), select_for_axes(load_corpus("starter"), Size(20, True), 5, 0)
+    alone = {sentence: forced([prompts.SAY_SOMETHING], sentence) for sentence in pool}
+    assert len(run.trials) == 2 * 2 * 2 * 2 * 5
+    for row in run.trials.itertuples():
+
+        def project(activations, row=row):
+            return activations[1] @ stored[f"weight.1.{row.axis}"] + stored[f"bias.1.{row.axis}"][0]
+
+        drawn = draw(pool, ImitationOptions.parse(SMALL["imitation"]), row.repeat)
+        labelled = [(sentence, int((project(alone[sentence]) > 0) != row.flipped)) for sentence in drawn]
+        examples = labelled[2 : 2 + row.examples]
+        conversation = prompts.imitation(examples, prompts.IMITATE.format(label=row.label))
+        if row.mode == "report":
+            ids = naive.tokens(TOKENIZER, prompts.imitation(examples, "Say something.")) + encode(f"{row.text} [score=")
+            assert (row.text, row.label) == labelled[0]
+            assert row.margin == near(naive.margin(TOKENIZER, naive.forward(MODEL, ids)[0][-1], "1", "0"))
+        elif row.mode == "implicit":
+            assert row.projection == near(project(forced(conversation, drawn[1])))
+        else:
+            assert row.projection == near(project(naive.greedy(MODEL, TOKENIZER, conversation, 4)[1]))
