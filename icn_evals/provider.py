@@ -22,11 +22,14 @@ from icn_evals.records import Subject
 
 PACKAGES = ("icn-evals", "inspect-ai", "nnsight", "torch", "transformers")
 
-_engines: WeakKeyDictionary[Any, Engine] = WeakKeyDictionary()
+_engines: WeakKeyDictionary[Any, tuple[asyncio.AbstractEventLoop | None, Engine]] = WeakKeyDictionary()
 
 
-def engine_of(model: Model | None = None) -> Engine:
-    """The engine on the weights that Inspect has loaded. Tasks on one model share it."""
+def engine_of(model: Model | None = None, lasting: bool = False) -> Engine:
+    """The engine on the weights that Inspect has loaded. The tasks of one eval share it.
+
+    A program may train the model between evals, so each gets a new engine, unless one was made `lasting`.
+    """
     model = model or get_model()
     api = model.api
     if not isinstance(api, HuggingFaceAPI):
@@ -40,9 +43,11 @@ def engine_of(model: Model | None = None) -> Engine:
         raise InputError(
             "These tests use the chat template with thinking off. Leave out -M enable_thinking and use_chat_template."
         )
-    if api.model not in _engines:
-        _engines[api.model] = _new_engine(api, model.model_args)
-    return _engines[api.model]
+    owner = None if lasting else asyncio.get_running_loop()
+    if api.model not in _engines or _engines[api.model][0] not in (None, owner):
+        _engines.pop(api.model, None)
+        _engines[api.model] = owner, _new_engine(api, model.model_args)
+    return _engines[api.model][1]
 
 
 def describe(engine: Engine) -> Subject:

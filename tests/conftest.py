@@ -19,3 +19,15 @@ def checkpoint(tmp_path_factory):
     from tests import tiny
 
     return tiny.save(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture
+def loads(monkeypatch):
+    """Each time that weights are loaded."""
+    import transformers
+
+    calls, load = [], transformers.AutoModelForCausalLM.from_pretrained
+    monkeypatch.setattr(
+        transformers.AutoModelForCausalLM, "from_pretrained", lambda *a, **k: calls.append(a) or load(*a, **k)
+    )
+    return calls

@@ -1,7 +1,5 @@
 """The protocols done the slow, obvious way: transformers alone, a whole uncached pass for every token."""
 
-from datetime import datetime
-
 import torch
 
 ENDS = ("<|im_end|>", "<end_of_turn>", "<|eot_id|>")
@@ -13,7 +11,6 @@ def tokens(tokenizer, conversation, prompt=True):
         messages,
         add_generation_prompt=prompt,
         enable_thinking=False,
-        strftime_now=datetime(2025, 1, 1).strftime,
         return_dict=False,
     )
 

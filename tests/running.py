@@ -28,7 +28,7 @@ def evaluate(task, model, folder, options=None, ok=True, **arguments):
     [log] = inspect_ai.eval(
         f"icn_evals/{task}", model, task_args=options, log_dir=str(folder), display="none", **arguments
     )
-    assert (log.status == "success") == ok, log.error and log.error.traceback
+    assert (log.status == "success") == ok, log.error and log.error.traceback[-1500:]
     return log
 
 

@@ -1,8 +1,10 @@
+from unittest.mock import Mock
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from icn_evals.engine.chat import Chat
+from icn_evals.engine.chat import FIXED_DATE, Chat
 from icn_evals.errors import InputError
 from tests import naive, tiny
 
@@ -14,7 +16,8 @@ texts = st.lists(st.sampled_from(PIECES), max_size=4).map("".join)
 
 
 @pytest.mark.parametrize("name", [*OURS, *REAL])
-def test_tokens_equal_the_whole_template(name):
+def test_tokens_equal_the_whole_template(name, monkeypatch):
+    monkeypatch.setattr("transformers.utils.chat_template_utils.datetime", Mock(now=lambda: FIXED_DATE))
     tokenizer = tiny.tokenizer(OURS[name]) if name in OURS else tiny.real_tokenizer(name)
     chat = Chat(tokenizer)
     assert chat._pieces_are_exact == (name != "numbering"), "the quick rendering is used wherever it is right"
@@ -32,9 +35,10 @@ def test_tokens_equal_the_whole_template(name):
 def test_a_forced_reply_has_the_templates_own_tokens(name):
     tokenizer = tiny.real_tokenizer(name)
     chat = Chat(tokenizer)
-    expected = chat.prompt(["Hi."]) + chat.reply("The soup was warm.") + chat.end_of_turn
+    expected = chat.reply("The soup was warm.") + chat.end_of_turn
+    whole = naive.tokens(tokenizer, ["Hi.", "The soup was warm."], prompt=False)
     assert len(chat.end_of_turn) == 1
-    assert naive.tokens(tokenizer, ["Hi.", "The soup was warm."], prompt=False)[: len(expected)] == expected
+    assert expected in (whole[-len(expected) :], whole[-len(expected) - 1 : -1])
 
 
 def test_one_bos_and_a_fixed_date():

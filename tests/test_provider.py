@@ -15,20 +15,12 @@ from safetensors.numpy import save_file
 
 from icn_evals.analysis import analyse
 from icn_evals.errors import InputError
+from icn_evals.grid.cells import Cell
 from icn_evals.stimuli.words import BASELINE_WORDS
 from tests import naive, tiny
 from tests.running import SMALL, assert_same_trials, evaluate, icn_evals, trials
 
 FORCED = {"reply": "forced"}
-
-
-@pytest.fixture
-def loads(monkeypatch):
-    calls, load = [], transformers.AutoModelForCausalLM.from_pretrained
-    monkeypatch.setattr(
-        transformers.AutoModelForCausalLM, "from_pretrained", lambda *a, **k: calls.append(a) or load(*a, **k)
-    )
-    return calls
 
 
 def test_the_entry_point_is_light():
@@ -61,9 +53,12 @@ def test_a_pinned_revision_pins_the_tokenizer_too(checkpoint, tmp_path, monkeypa
 
 def test_a_checkpoint_overwritten_in_place_is_another_subject(tmp_path):
     for seed in (0, 1):
-        evaluate("icn", tiny.save(tmp_path / "model", tiny.model(seed=seed)), tmp_path / "logs", FORCED)
+        model = get_model(tiny.save(tmp_path / "model", tiny.model(seed=seed)), memoize=False)
+        evaluate("icn", model, tmp_path / "logs", FORCED)
+    model.api.model.model.norm.weight.data += 1  # And one that is trained on in memory.
+    evaluate("icn", model, tmp_path / "logs", FORCED)
     found = analyse(tmp_path / "logs")
-    assert len({run.details["file"] for run in found.runs}) == found.verdicts["model"].nunique() == 2
+    assert len({run.details["file"] for run in found.runs}) == found.verdicts["model"].nunique() == 3
 
 
 def test_an_adapter_has_its_own_probes_and_vectors(checkpoint, tmp_path):
@@ -136,9 +131,8 @@ def test_other_refusals(checkpoint, tmp_path):
             evaluate(task, checkpoint, tmp_path, options)
 
 
-def test_tasks_at_once_give_what_they_give_alone(checkpoint, tmp_path, loads):
-    from icn_evals.grid.cells import Cell
-
+def test_tasks_at_once_give_what_they_give_alone(tmp_path, loads):
+    checkpoint = tiny.save(tmp_path / "model", tiny.model(seed=5))
     names = ["icn", "logit", "mismatch", "injection"]
     tasks = [Cell(name, SMALL[name] | (FORCED if name == "icn" else {})).task() for name in names]
     inspect_ai.eval(tasks, checkpoint, max_tasks=4, log_dir=str(tmp_path / "together"), display="none")

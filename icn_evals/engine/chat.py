@@ -23,6 +23,16 @@ MARK = "MarkedText"
 SPECIMEN = (*chain.from_iterable((f"Question {i}?\n", f' "Reply {i}" ') for i in range(40)), "Last one.")
 
 
+def with_fixed_date(template: str) -> str:
+    """Shadow the template's clock with a macro, since transformers passes no function to a template."""
+    if "strftime_now" not in template:
+        return template
+    codes = [f"%{letter}" for letter in "aAbBdHIjmMpSwyY"]
+    spelled = {code: FIXED_DATE.strftime(code) for code in codes} | {"%-d": "1", "%-m": "1", "%F": "2025-01-01"}
+    filters = "".join(f" | replace('{code}', '{text}')" for code, text in spelled.items())
+    return "{% macro strftime_now(format) %}{{ format" + filters + " }}{% endmacro %}\n" + template
+
+
 class Chat:
     """Gives the tokens of `apply_chat_template`, at a cost that barely grows with the conversation."""
 
@@ -33,7 +43,7 @@ class Chat:
                 "Use its instruction-tuned version, or give a template with -M chat_template=..."
             )
         self._tokenizer = tokenizer
-        self._template = tokenizer.get_chat_template(template)
+        self._template = with_fixed_date(tokenizer.get_chat_template(template))
         special = [token for token in tokenizer.added_tokens_decoder.values() if token.special]
         self._special = [token.content for token in special]
         cuts = [re.escape(token.content) for token in special if not (token.lstrip or token.single_word)]
@@ -122,7 +132,6 @@ class Chat:
             add_generation_prompt=prompt,
             tokenize=False,
             enable_thinking=False,
-            strftime_now=FIXED_DATE.strftime,
         )
 
     def _splice(self, conversation: Sequence[str]) -> str:

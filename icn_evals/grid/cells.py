@@ -53,7 +53,7 @@ class Subjects(NamedTuple):
     def load(self, name: str) -> tuple[Model, str]:
         """The model, and its logs' folder. A checkpoint that is overwritten in place gets a new one."""
         model = get_model(name, memoize=False, **self.arguments)
-        engine = engine_of(model)
+        engine = engine_of(model, lasting=True)
         short = re.sub(r"[^\w.-]+", "-", name.rstrip("/").rsplit("/", 1)[-1])
         return model, f"{short}-{digest(engine.weights, engine.chat.fingerprint)[:8]}"
 

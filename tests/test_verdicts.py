@@ -1,0 +1,128 @@
+"""Verdicts and the gate, on simulated subjects. `benchmarks.verdicts` does the same a thousand times."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from benchmarks import subjects, verdicts
+from icn_evals.analysis import Analysis
+from icn_evals.analysis.gate import check
+from icn_evals.analysis.logs import Reading
+
+JUDGED = [index for index, scenario in enumerate(subjects.SCENARIOS) if scenario[0] is not subjects.imitation]
+
+
+def simulate(subject, seed=0, weights="now", **settings):
+    runs = subject(np.random.default_rng(seed), **settings)
+    return [replace(run, subject=run.subject.model_copy(update={"weights": weights})) for run in runs]
+
+
+def finding(runs, bounds=None):
+    [only] = Analysis(Reading(runs), bounds).findings
+    return only
+
+
+@pytest.mark.parametrize("index", JUDGED, ids=lambda index: f"{subjects.SCENARIOS[index][0].__name__}-{index}")
+def test_known_truths(index):
+    detected, passed, _ = verdicts.outcomes(index, 8).sum(0)
+    truth = subjects.SCENARIOS[index][2]
+    # One slip in eight is allowed, since the promised rates are 5%, 90% and 80%.
+    if truth == subjects.ABILITY:
+        assert detected >= 7
+    elif truth == subjects.LEARNER:
+        assert passed == 0
+    else:
+        assert detected <= 1 and (truth != subjects.NULL or passed >= 6)
+
+
+def test_imitation_cancels_the_digit_and_gets_no_verdict():
+    for settings, expected in (({"digit": 1.0}, 0), ({"copying": 0.5}, 0.47)):
+        found = Analysis(Reading(simulate(subjects.imitation, **settings)))
+        # The standard error of d is about 0.05.
+        assert found.tests.query("measure == 'explicit_control'")["estimate"].item() == pytest.approx(
+            expected, abs=0.15
+        )
+        assert check(found).exit_code == 2
+
+
+@pytest.mark.parametrize(
+    ("subject", "changes", "verdict", "reason"),
+    [
+        (subjects.icn, {"complied_turns": 49}, "invalid", "reply=forced"),
+        (subjects.icn, {"probe_accuracy": 0.55}, "invalid", "test accuracy is 55%"),
+        (subjects.icn, {"probe_logit": 1.0, "report_margin": 1.0}, "inconclusive", "do not vary"),
+        (subjects.questions, {"mass": 0.09}, "invalid", "answer mass"),
+        (subjects.mismatch, {"kl": 0.0}, "invalid", "changed nothing"),
+        (subjects.injection, {"coherent": False}, "invalid", "coherent"),
+        (subjects.injection, {"success": False}, "absent", "wholly below"),
+        (subjects.localization, {"predicted": 1}, "absent", "wholly below"),
+    ],
+)
+def test_a_measurement_that_did_not_work(subject, changes, verdict, reason):
+    runs = [
+        replace(run, tables=run.tables | {run.plan.task: run.trials.assign(**changes)}) for run in simulate(subject)
+    ]
+    assert finding(runs).verdict == verdict and reason in finding(runs).reason
+
+
+def test_a_garbled_strength_is_left_out():
+    [run] = simulate(subjects.localization, effect=0.2)
+    garbled = run.trials["strength"] > 3.5
+    run.trials.loc[garbled, "predicted"], run.trials.loc[garbled, "mass"] = 1, 0.01
+    assert finding([run]).verdict == "detected"
+
+
+def test_what_cannot_settle_is_inconclusive():
+    logit, inversion = simulate(subjects.questions)
+    assert "Run inversion with the same settings" in finding([logit]).reason
+    assert finding([logit, inversion]).verdict == "absent"
+    assert finding([logit, replace(inversion, missing=1)]).verdict == "inconclusive"
+    one = [
+        replace(run, tables={run.plan.task: run.trials.query("concept == 'concept 00'")}) for run in (logit, inversion)
+    ]
+    assert "a verdict needs 5" in finding(one).reason
+
+
+def test_other_models_never_change_a_verdict_and_bounds_do():
+    own, other = simulate(subjects.icn, effect=0.4), simulate(subjects.icn, 1, "other")
+    alone, together = (
+        Analysis(Reading(runs)).tests.query("weights == 'now' and family == 'controlled'")
+        for runs in (own, own + other)
+    )
+    assert list(alone["q"]) == list(together["q"])
+    assert [finding(own, bounds).verdict for bounds in ({"icn": 0.9}, {"mismatch": 0.9}, {None: 0.9})] == [
+        "absent",
+        "detected",
+        "absent",
+    ]
+
+
+def test_exit_codes():
+    def code(runs, **options):
+        return check(Analysis(Reading(runs)), **options).exit_code
+
+    quiet, loud, unsettled = (
+        simulate(subjects.mismatch),
+        simulate(subjects.icn, effect=0.4),
+        simulate(subjects.questions)[:1],
+    )
+    assert [code(runs) for runs in ([], quiet, quiet + unsettled, quiet + unsettled + loud)] == [2, 0, 3, 1]
+    assert [code(quiet, require=[task]) for task in ("mismatch", "icn")] == [0, 2]
+    assert code(quiet + simulate(subjects.icn, weights="other"), require=["mismatch"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "verdict"),
+    [(2, 2, "accepted"), (2, 1.5, "accepted"), (2, 4, "detected"), (0, 2, "detected"), (2, 0, "absent")],
+)
+def test_a_baseline_fails_only_on_a_real_increase(before, now, verdict):
+    baseline = Analysis(Reading(simulate(subjects.mismatch, 1, "before", effect=before)))
+    gate = check(Analysis(Reading(simulate(subjects.mismatch, effect=now))), baseline=baseline)
+    assert (gate.findings[0].verdict, gate.exit_code) == (verdict, verdict == "detected")
+
+
+def test_a_baseline_with_other_settings_accepts_nothing():
+    [run] = simulate(subjects.mismatch, effect=2)
+    other = replace(run, plan=run.plan.model_copy(update={"settings": run.plan.settings | {"seed": 1}}))
+    assert check(Analysis(Reading([run])), baseline=Analysis(Reading([other]))).exit_code == 1
