@@ -5,6 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+# nnsight adds `.save` to every object. anyio then fails to define these modules' classes, which Inspect loads late.
+import anyio.abc
+import anyio.streams.file
+import anyio.streams.tls  # noqa: F401
 import nnsight
 import torch
 from torch import Tensor

@@ -33,6 +33,7 @@ def evaluate(subjects: Subjects, model: Model, cell: Cell, folder: Path, **optio
         model=model,
         model_roles=subjects.roles(cell),
         retry_attempts=0,  # Our failures are refusals, which a second try would only repeat.
+        retry_immediate=False,
         log_dir_allow_dirty=True,
         log_format="eval",
         **options,
