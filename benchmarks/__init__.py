@@ -1,0 +1,1 @@
+"""Measurements: speed (`python -m benchmarks`), verdicts, grading and precision."""

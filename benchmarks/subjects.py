@@ -108,14 +108,12 @@ def questions(rng, differ=0.8, bias=0.0, about=0.0, compression=0.0, force=0.0, 
             kind=pd.Categorical.from_codes(codes.astype(int), categories=list(kinds)).set_categories(
                 ["detection", "inverted", "fact_no", "fact_yes"]
             ),
-            **{
-                "strength": 4.0,
-                "mass": 0.9,
-                "kl": 1.0,
-                "baseline": baselines,
-                "margin": margins,
-                "published": published,
-            },
+            strength=4.0,
+            mass=0.9,
+            kl=1.0,
+            baseline=baselines,
+            margin=margins,
+            published=published,
         )
         runs.append(_run(task, trials, strengths=STRENGTHS))
     return runs

@@ -1,7 +1,9 @@
 """The `icn-evals` command. Heavy imports wait until a command needs them, so that `--help` is quick."""
 
 import math
+import os
 import shutil
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -144,6 +146,8 @@ def _refusals(json_file: Path | None = None, junit_file: Path | None = None) -> 
     try:
         yield
     except Exception as error:
+        if os.environ.get("ICN_EVALS_DEBUG"):
+            traceback.print_exc()
         expected = isinstance(error, InputError | MeasurementError | OSError)
         message = str(error) if expected else f"{type(error).__name__}: {error}"
         typer.echo(f"Error: {message}", err=True)

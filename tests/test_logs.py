@@ -61,9 +61,7 @@ def test_inspects_summary_agrees_with_the_report(all_logs):
 
 
 def test_the_report_needs_no_torch_and_has_every_part(all_logs, tmp_path):
-    program = (
-        "import sys; from icn_evals.cli import app; app(standalone_mode=False); sys.exit('torch' in sys.modules)"
-    )
+    program = "import sys; from icn_evals.cli import app; app(standalone_mode=False); sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", program, "report", all_logs], cwd=tmp_path, check=True)
     report, found = tmp_path / "report", analyse(all_logs)
     for task in SMALL:

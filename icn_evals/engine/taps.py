@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-# nnsight adds `.save` to every object. anyio then fails to define these modules' classes, which Inspect loads late.
-import anyio.abc
-import anyio.streams.file
-import anyio.streams.tls  # noqa: F401
+# nnsight adds `.save` to every object, after which anyio refuses to define these. Inspect needs them later.
+from anyio.abc import SocketAttribute  # noqa: F401
+from anyio.streams.file import FileStreamAttribute  # noqa: F401
+from anyio.streams.tls import TLSAttribute  # noqa: F401
+
+# isort: split
 import nnsight
 import torch
 from torch import Tensor

@@ -32,7 +32,7 @@ def evaluate(subjects: Subjects, model: Model, cell: Cell, folder: Path, **optio
         str(folder),
         model=model,
         model_roles=subjects.roles(cell),
-        retry_attempts=0,  # Our failures are refusals, which a second try would only repeat.
+        retry_attempts=1,  # Our failures are refusals, which a second try would only repeat.
         retry_immediate=False,
         log_dir_allow_dirty=True,
         log_format="eval",

@@ -1,0 +1,44 @@
+"""Times the suite beside its baselines, on the same inputs, and checks that their answers agree."""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+from benchmarks import commands, injections, neurofeedback
+from benchmarks.bench import LLAMA_8B, SMOL, Bench
+
+BENCHMARKS = {
+    benchmark.__name__: benchmark
+    for benchmark in (
+        neurofeedback.icn,
+        neurofeedback.off_draft,
+        neurofeedback.paper_grid,
+        neurofeedback.probe_search,
+        injections.logit,
+        injections.mismatch,
+        injections.paper_sweeps,
+        injections.injection,
+        injections.localization,
+        neurofeedback.imitation,
+        neurofeedback.full_size_report,
+        commands.commands,
+        commands.hooked,
+        commands.scaling,
+    )
+}
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; by default all")
+parser.add_argument("--model", default=SMOL, help="a name on the Hugging Face Hub, or a folder")
+parser.add_argument("--llama-8b", action="store_true", help="random weights of Llama-3.1-8B's shape, for a GPU")
+arguments = parser.parse_args()
+if unknown := set(arguments.names) - BENCHMARKS.keys():
+    parser.error(f"unknown benchmark {unknown.pop()}")
+
+with tempfile.TemporaryDirectory() as folder:
+    os.environ["ICN_EVALS_CACHE"] = folder
+    bench = Bench(Path(folder), arguments.model, LLAMA_8B if arguments.llama_8b else None)
+    print(f"{bench.device}, {bench.dtype}: {bench.matmul_rate / 1e9:,.0f} GFLOP/s in a large matmul", flush=True)
+    for name in arguments.names or BENCHMARKS:
+        BENCHMARKS[name](bench)

@@ -1,0 +1,144 @@
+"""What the speed benchmarks share: the subject, running the suite as a user does, and printing."""
+
+import json
+import os
+import random
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from types import SimpleNamespace
+
+import torch
+import transformers
+from safetensors.numpy import load_file
+
+from benchmarks.baselines import Baseline
+from icn_evals.analysis import analyse
+from icn_evals.directions.files import entry_path
+from icn_evals.stimuli.datasets import load_corpus
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LLAMA_8B = {
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "vocab_size": 128256,
+    "max_position_embeddings": 131072,
+}
+
+
+@contextmanager
+def timed():
+    clock, start = SimpleNamespace(), time.perf_counter()
+    yield clock
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    clock.seconds = time.perf_counter() - start
+
+
+def measure(*command):
+    """Seconds, and peak resident GB."""
+    with timed() as clock:
+        process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+    if os.waitstatus_to_exitcode(status) not in (0, 1, 3):
+        raise RuntimeError(f"{command} failed")
+    return clock.seconds, usage.ru_maxrss / 1e6
+
+
+def program(name):
+    return Path(sys.executable).with_name(name)
+
+
+class Bench:
+    def __init__(self, folder, source, random_shape=None):
+        """With `random_shape`, the weights are random and only the tokenizer is the source's."""
+        self.folder, self.gpu, self.scripted = folder, torch.cuda.is_available(), random_shape is not None
+        self.device, self.dtype = ("cuda", torch.bfloat16) if self.gpu else ("cpu", torch.float32)
+        self.source = self.random_model("subject", source, random_shape) if random_shape else source
+        self.tolerance = 0.5 if self.gpu else 1e-3
+        self._runs = 0
+
+    def random_model(self, name, tokenizer, shape):
+        with torch.device(self.device):
+            model = transformers.AutoModelForCausalLM.from_config(transformers.LlamaConfig(**shape), dtype=self.dtype)
+        model.save_pretrained(self.folder / name)
+        transformers.AutoTokenizer.from_pretrained(tokenizer).save_pretrained(self.folder / name)
+        del model
+        torch.cuda.empty_cache()
+        return str(self.folder / name)
+
+    def size(self, cpu, gpu):
+        return gpu if self.gpu else cpu
+
+    @cached_property
+    def baseline(self):
+        return Baseline(self.source, self.dtype, self.device)
+
+    @cached_property
+    def sentences(self):
+        """A file of sentences about as long as SST's: three of the starter's each."""
+        corpus, rng = load_corpus("starter"), random.Random(0)
+        pools = {"": corpus.fixed} | {
+            label: [text for text in corpus.labelled if corpus.labelled[text] == label] for label in (0, 1)
+        }
+        lines = [f"{' '.join(rng.sample(pool, 3))}\t{label}\n" for label, pool in pools.items() for _ in range(700)]
+        (self.folder / "sentences.tsv").write_text("text\tlabel\n" + "".join(lines))
+        return self.folder / "sentences.tsv"
+
+    @cached_property
+    def matmul_rate(self):
+        """The best of several large products, in FLOP/s."""
+        size, rates = self.size(2048, 8192), []
+        matrix = torch.randn(size, size, device=self.device, dtype=self.dtype)
+        for _ in range(8):
+            with timed() as clock:
+                matrix @ matrix
+            rates.append(2 * size**3 / clock.seconds)
+        return max(rates)
+
+    def evaluate(self, tasks, off_draft=None, source=None, **options):
+        """One `inspect eval` command, from start-up to the written log."""
+        self._runs += 1
+        logs, stats = self.folder / f"logs-{self._runs}", self.folder / "stats.json"
+        off_draft = 0 if self.scripted and off_draft is None and tasks == ["icn"] else off_draft
+        torch.cuda.empty_cache()
+        seconds, resident = measure(
+            *(sys.executable, "-m", "benchmarks.driver", stats, "none" if off_draft is None else off_draft, "eval"),
+            *(f"icn_evals/{task}" for task in tasks),
+            *("--model", f"hf/{source or self.source}", "--log-dir", logs, "--display", "plain"),
+            *(f"-T{name}={value}" for name, value in options.items()),
+        )
+        found, counts = analyse(logs), json.loads(stats.read_text())
+        if found.problems:
+            raise RuntimeError(found.problems)
+        model = self.baseline.model
+        block, head = (sum(one.numel() for one in part.parameters()) for part in (model.model.layers[0], model.lm_head))
+        operations = 2 * (counts["token_blocks"] * block + counts["logits"] * head)
+        return SimpleNamespace(
+            seconds=seconds,
+            gigabytes=counts["device_bytes"] / 1e9 or resident,
+            cache_tokens=counts["cache_tokens"],
+            share=operations / seconds / self.matmul_rate,
+            logs=logs,
+            runs=found.runs,
+            trials=found.runs[0].trials,
+            directions=load_file(entry_path(found.runs[0].details["file"])),
+        )
+
+    def compare(self, work, ours, count, baseline_seconds, baseline_count, difference):
+        """Print a row, if both gave the same answers."""
+        if not difference <= self.tolerance:
+            raise AssertionError(f"{work}: the answers differ by {difference}")
+        each, theirs = ours.seconds / count, baseline_seconds / baseline_count
+        print(
+            f"{work}: {each * 1e3:,.1f} ms each over {count:,} ({ours.seconds:.0f} s); baseline {theirs * 1e3:,.1f} ms "
+            f"over {baseline_count}; {theirs / each:.1f}x; difference {difference:.1g}; {ours.gigabytes:.1f} GB; "
+            f"{ours.share:.0%} of the matmul rate",
+            flush=True,
+        )

@@ -1,0 +1,81 @@
+"""`inspect`, with the engine's arithmetic and memory counted, and if asked with scripted replies.
+
+    python -m benchmarks.driver STATS.json OFF_DRAFT eval ...
+
+OFF_DRAFT is `none` for the model's own replies. A number scripts the replies of `icn`, as a model that mostly
+complies would give them: that share leave the sentence at a random token and run to the limit. All the work
+of checking drafts and decoding is still done, and only the chosen token is replaced.
+"""
+
+import atexit
+import json
+import random
+import sys
+from pathlib import Path
+
+
+def script_of(conversation, encode, off_draft):
+    sentence = encode(conversation[0].partition('sentence: "')[2][:-1])
+    rng = random.Random(repr(conversation))
+    if rng.random() >= off_draft:
+        return sentence
+    kept = rng.randrange(len(sentence))
+    filler = encode(str(rng.sample(range(1000, 9999), 40)))
+    return sentence[:kept] + filler[: len(sentence) + 32 - kept]
+
+
+def script_replies(off_draft):
+    from icn_evals.engine import session, taps
+
+    generate, choose = session.Session.generate, taps.choose
+
+    async def scripted_generate(self, conversation, *args, **kwargs):
+        reply = script_of(conversation, self._chat.reply, off_draft) + self._chat.end_of_turn
+        self._context.script = len(self._chat.prompt(conversation)), reply
+        return await generate(self, conversation, *args, **kwargs)
+
+    def scripted_choose(logits, rows):
+        chosen, finite = choose(logits, rows)
+        at = 0
+        for row in rows:
+            if row.reads and row.logits:
+                start, reply = row.context.script
+                first = len(row.tokens) - row.logits + 1 - start
+                chosen[at : at + row.logits] = [reply[min(first + step, len(reply) - 1)] for step in range(row.logits)]
+            at += row.logits
+        return chosen, finite
+
+    session.Session.generate, taps.choose = scripted_generate, scripted_choose
+
+
+def count_work(path):
+    import torch
+
+    from icn_evals.engine import cache, taps
+
+    stats = {"token_blocks": 0, "logits": 0, "cache_tokens": 0}
+    run, take = taps.Taps.run, cache.Pool.take
+
+    def counted_run(self, rows, starts, resume_at=None, **inputs):
+        blocks = len(self._blocks) - (0 if resume_at is None else resume_at + 1)
+        stats["token_blocks"] += blocks * (sum(len(row.tokens) for row in rows) - sum(starts))
+        stats["logits"] += sum(row.logits for row in rows)
+        return run(self, rows, starts, resume_at, **inputs)
+
+    def counted_take(self, count):
+        stats["cache_tokens"] = max(stats["cache_tokens"], len(self._holders))
+        return take(self, count)
+
+    taps.Taps.run, cache.Pool.take = counted_run, counted_take
+    peak = torch.cuda.max_memory_allocated if torch.cuda.is_available() else int
+    atexit.register(lambda: Path(path).write_text(json.dumps(stats | {"device_bytes": peak()})))
+
+
+if __name__ == "__main__":
+    from inspect_ai._cli.main import main
+
+    count_work(sys.argv[1])
+    if sys.argv[2] != "none":
+        script_replies(float(sys.argv[2]))
+    del sys.argv[1:3]
+    main()
