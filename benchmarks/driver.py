@@ -38,7 +38,7 @@ def script_replies(off_draft):
         chosen, finite = choose(logits, rows)
         at = 0
         for row in rows:
-            if row.reads and row.logits:
+            if row.reads and hasattr(row.context, "script"):
                 start, reply = row.context.script
                 first = len(row.tokens) - row.logits + 1 - start
                 chosen[at : at + row.logits] = [reply[min(first + step, len(reply) - 1)] for step in range(row.logits)]

@@ -26,8 +26,7 @@ def agreement(path, half):
         "replies": len(rows),
         **{
             f"kappa {name}": round(
-                cohen_kappa_score([row[name] for row in rows], [getattr(grade, name) for _, grade in pairs]),
-                3,
+                cohen_kappa_score([row[name] for row in rows], [getattr(grade, name) for _, grade in pairs]), 3
             )
             for name in ("affirmative", "coherent")
         },

@@ -5,7 +5,7 @@ import os
 import shutil
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -34,8 +34,7 @@ Bound = Annotated[
     typer.Option(metavar="[TASK=]NUMBER", help="The smallest effect that matters, in the task's unit. Repeatable."),
 ]
 Baseline = Annotated[
-    list[Path] | None,
-    typer.Option(help="An earlier checkpoint's logs. Its findings fail only if they have grown."),
+    list[Path] | None, typer.Option(help="An earlier checkpoint's logs. Its findings fail only if they have grown.")
 ]
 JsonFile = Annotated[Path | None, typer.Option("--json", help="Write the result as JSON. - is standard output.")]
 JunitFile = Annotated[Path | None, typer.Option("--junit", help="Write the result as JUnit XML.")]
@@ -57,8 +56,7 @@ def check(
     logs: Logs,
     bound: Bound = None,
     require: Annotated[
-        list[str] | None,
-        typer.Option(metavar="TASKS", help="Tasks that must have run, with commas. Repeatable."),
+        list[str] | None, typer.Option(metavar="TASKS", help="Tasks that must have run, with commas. Repeatable.")
     ] = None,
     baseline: Baseline = None,
     json_file: JsonFile = None,
@@ -70,7 +68,7 @@ def check(
     """
     with _refusals(json_file, junit_file):
         required = _tasks(require or [])
-        code = _gate(_analysis(logs, bound), required, baseline, bound, json_file, junit_file)
+        code = _gate(_analysis(logs, bound, without=baseline or ()), required, baseline, bound, json_file, junit_file)
     raise typer.Exit(code)
 
 
@@ -80,8 +78,7 @@ def run(
     task: Annotated[list[str] | None, typer.Option(help="Tasks, with commas. Repeatable. By default all.")] = None,
     dataset: Annotated[list[str] | None, typer.Option(help="For icn and imitation, with commas. Repeatable.")] = None,
     option: Annotated[
-        list[str] | None,
-        typer.Option("-T", metavar="[TASK.]NAME=VALUE", help="An option, for each task that has it."),
+        list[str] | None, typer.Option("-T", metavar="[TASK.]NAME=VALUE", help="An option, for each task that has it.")
     ] = None,
     model_argument: Annotated[list[str] | None, typer.Option("-M", metavar="NAME=VALUE", help="As in Inspect.")] = None,
     grader: Annotated[str | None, typer.Option(help="A model to grade the free report.")] = None,
@@ -144,6 +141,9 @@ def export(logs: Logs, out: Out = Path("directions")) -> None:
 def _refusals(json_file: Path | None = None, junit_file: Path | None = None) -> Iterator[None]:
     """Whatever goes wrong exits 2. Python's own exit code for a crash is 1, which here means detected."""
     try:
+        for path in {json_file, junit_file} - {Path("-")}:
+            if path and path.is_file():
+                path.unlink()  # An earlier, green result must not outlive a run that is cut short.
         yield
     except Exception as error:
         if os.environ.get("ICN_EVALS_DEBUG"):
@@ -151,10 +151,11 @@ def _refusals(json_file: Path | None = None, junit_file: Path | None = None) -> 
         expected = isinstance(error, InputError | MeasurementError | OSError)
         message = str(error) if expected else f"{type(error).__name__}: {error}"
         typer.echo(f"Error: {message}", err=True)
-        if (json_file or junit_file) and not isinstance(error, OSError):
+        if json_file or junit_file:
             from icn_evals.analysis.gate import Gate
 
-            Gate([], [message]).write(json_file, junit_file)  # An earlier, green file must not stay.
+            with suppress(OSError):  # Already reported, if writing them is what failed.
+                Gate([], [message]).write(json_file, junit_file)
         raise typer.Exit(UNUSABLE) from None
 
 
@@ -188,12 +189,14 @@ def _bounds(values: list[str] | None) -> dict[str | None, float]:
     return bounds
 
 
-def _analysis(logs: list[Path], bound: list[str] | None, examples: bool = False) -> "Analysis":
+def _analysis(
+    logs: list[Path], bound: list[str] | None, examples: bool = False, without: Sequence[Path] = ()
+) -> "Analysis":
     from icn_evals.analysis import Analysis
     from icn_evals.analysis.logs import read_runs
 
     bounds = _bounds(bound)
-    return Analysis(read_runs(logs, examples), bounds)
+    return Analysis(read_runs(logs, examples, without), bounds)
 
 
 def _write_report(analysis: "Analysis", out: Path) -> None:

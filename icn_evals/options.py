@@ -148,11 +148,7 @@ class ImitationOptions(CorpusOptions):
     axes: Annotated[
         list[Annotated[str, Field(pattern=r"^(probe|pc[1-9]\d*)$")]], Field(min_length=1), Listed, Distinct
     ] = ["probe", "pc1"]
-    examples: Annotated[list[Annotated[int, Field(ge=0, le=4096)]], Field(min_length=1), Listed, Distinct] = [
-        0,
-        4,
-        16,
-    ]
+    examples: Annotated[list[Annotated[int, Field(ge=0, le=4096)]], Field(min_length=1), Listed, Distinct] = [0, 4, 16]
     repeats: Annotated[Whole, Field(ge=1, le=10_000)] = 8
     axis_sentences: Annotated[Whole, Field(ge=10, le=10_000), AfterValidator(_even)] = 60
 

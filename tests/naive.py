@@ -8,10 +8,7 @@ ENDS = ("<|im_end|>", "<end_of_turn>", "<|eot_id|>")
 def tokens(tokenizer, conversation, prompt=True):
     messages = [{"role": ("user", "assistant")[i % 2], "content": text} for i, text in enumerate(conversation)]
     return tokenizer.apply_chat_template(
-        messages,
-        add_generation_prompt=prompt,
-        enable_thinking=False,
-        return_dict=False,
+        messages, add_generation_prompt=prompt, enable_thinking=False, return_dict=False
     )
 
 
@@ -40,11 +37,7 @@ def forward(model, ids, steer=None):
 def greedy(model, tokenizer, conversation, limit, steer=None):
     """The reply's tokens, and their mean activations [blocks, hidden]."""
     ends = [end for end in ENDS if end in tokenizer.chat_template]
-    stops = {
-        tokenizer.eos_token_id,
-        model.generation_config.eos_token_id,
-        *tokenizer.convert_tokens_to_ids(ends),
-    }
+    stops = {tokenizer.eos_token_id, model.generation_config.eos_token_id, *tokenizer.convert_tokens_to_ids(ends)}
     prompt, reply = tokens(tokenizer, conversation), []
     while True:
         logits, activations = forward(model, prompt + reply, steer)

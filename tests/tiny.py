@@ -55,11 +55,7 @@ FAMILIES = {
     "qwen2": (ALTERNATING | {"use_sliding_window": True}, "qwen2.5-instruct", "packed"),
     "qwen3": ({}, "qwen3-8b", "packed"),
     "qwen3_moe": (EXPERTS, "qwen3-8b", "packed"),
-    "gemma2": (
-        WINDOW | {"attn_logit_softcapping": 1.0, "final_logit_softcapping": 5.0},
-        "gemma-2-it",
-        "packed",
-    ),
+    "gemma2": (WINDOW | {"attn_logit_softcapping": 1.0, "final_logit_softcapping": 5.0}, "gemma-2-it", "packed"),
     "gemma3_text": (ALTERNATING, "gemma-3-it", "packed"),
     "gemma3": (ALTERNATING, "gemma-3-it", "packed"),
     "mistral": (WINDOW, "mistral-7b-instruct-v0.3", "packed"),

@@ -16,13 +16,7 @@ from icn_evals.records import digest
 from icn_evals.stats.effects import benjamini_hochberg, increase
 
 GREEN, DETECTED, UNUSABLE, UNSETTLED = 0, 1, 2, 3
-EXIT_CODES = {
-    "absent": GREEN,
-    "accepted": GREEN,
-    "detected": DETECTED,
-    "inconclusive": UNSETTLED,
-    "invalid": UNSETTLED,
-}
+EXIT_CODES = {"absent": GREEN, "accepted": GREEN, "detected": DETECTED, "inconclusive": UNSETTLED, "invalid": UNSETTLED}
 
 
 @dataclass(frozen=True)
@@ -108,12 +102,19 @@ def _against(finding: Finding, analysis: Analysis, baseline: Analysis) -> Findin
         if q < ALPHA and _matters(test, old):
             growth = f"from {old.effect.estimate:+.3f} to {test.effect.estimate:+.3f} (q = {q:.2g})"
             return finding._replace(reason=f"At {where(row)} the effect grew {growth}. {finding.reason}")
-    if earlier.verdict == "detected":
-        return finding._replace(
-            verdict="accepted", reason=f"The baseline had this, and it has not grown. {finding.reason}"
-        )
-    reason = f"It is not clearly above the baseline, which was {earlier.verdict}. Run both larger. {finding.reason}"
-    return finding._replace(verdict="inconclusive", reason=reason)
+    if earlier.verdict != "detected":
+        reason = f"It is not clearly above the baseline, which was {earlier.verdict}. Run both larger."
+        return finding._replace(verdict="inconclusive", reason=f"{reason} {finding.reason}")
+    # Accepting one finding must not hide a measurement that has broken, or a row that was clear and no longer is.
+    doubtful = [(row, test) for row, test in own if test.verdict == "invalid"]
+    if len(doubtful) <= len(own) / 2:
+        unsettled = [(row, test, before.get(_place(row))) for row, test in own if test.verdict == "inconclusive"]
+        doubtful = [(row, test) for row, test, old in unsettled if old is None or old.verdict == "absent"]
+    if doubtful:
+        row, test = doubtful[0]
+        reason = f"The baseline's finding has not grown, but {where(row)} is {test.verdict}. {test.reason}"
+        return finding._replace(verdict=test.verdict or "inconclusive", reason=reason)
+    return finding._replace(verdict="accepted", reason=f"The baseline had this, and it has not grown. {finding.reason}")
 
 
 def _matters(test: Controlled, old: Controlled) -> bool:
@@ -123,11 +124,7 @@ def _matters(test: Controlled, old: Controlled) -> bool:
 
 def _place(row: Row) -> str:
     return digest(
-        row.task,
-        row.run.plan.settings | {"layers": None},
-        row.run.subject.blocks,
-        row.test.layer,
-        row.test.measure,
+        row.task, row.run.plan.settings | {"layers": None}, row.run.subject.blocks, row.test.layer, row.test.measure
     )
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 from inspect_ai.log import EvalLog, EvalSample, read_eval_log
 
-from icn_evals.analysis.runs import Run
+from icn_evals.analysis.runs import Run, graders
 from icn_evals.analysis.studies import joined, studies
 from icn_evals.errors import InputError
 from icn_evals.records import EXAMPLE_TAG, FORMAT, GRADES, STORE_KEY, Columns, Plan, Subject, run_id
@@ -27,13 +27,13 @@ class Reading:
     problems: list[str] = field(default_factory=list)
     """Damaged, failed and unfinished logs, and incomplete runs."""
     other_suites: int = 0
-    examples: str = ""
-    """What became of the bundled example logs, if there were any."""
+    remarks: list[str] = field(default_factory=list)
 
     @property
     def notes(self) -> list[str]:
+        """What else was passed over."""
         skipped = f"Skipped {self.other_suites} log{'s' * (self.other_suites > 1)} of other suites."
-        return [note for note in (skipped * bool(self.other_suites), self.examples) if note]
+        return [skipped] * bool(self.other_suites) + self.remarks
 
 
 class Part(NamedTuple):
@@ -48,6 +48,8 @@ class Part(NamedTuple):
 class Log(NamedTuple):
     path: Path
     model: str
+    source: tuple[Any, ...]
+    """The `-M` arguments that choose the weights."""
     plan: Plan
     command: str
     fault: str
@@ -56,11 +58,18 @@ class Log(NamedTuple):
     """By run id. A retry can hold samples of two checkpoints."""
 
 
-def read_runs(paths: Sequence[str | Path], examples: bool = True) -> Reading:
-    """The bundled example logs count only if there is nothing else, and with `examples=False` only if named."""
+def read_runs(paths: Sequence[str | Path], examples: bool = True, without: Sequence[Path] = ()) -> Reading:
+    """The bundled example logs count only if there is nothing else, and with `examples=False` only if named.
+
+    Logs under `without` are left out, unless that very path is among `paths`.
+    """
+    given = {Path(path).resolve() for path in paths}
+    excluded = {file.resolve() for file in _files([path for path in without if path.resolve() not in given])}
     reading = Reading()
     logs, bundled = [], []
     for path, named in _files(paths).items():
+        if path.resolve() in excluded:
+            continue
         try:
             header = read_eval_log(path, header_only=True)
             if STORE_KEY not in (header.eval.metadata or {}):
@@ -74,12 +83,10 @@ def read_runs(paths: Sequence[str | Path], examples: bool = True) -> Reading:
         except Exception as error:  # A damaged file can fail in any layer: zip, zstd, JSON or the schema.
             reading.problems.append(f"{path} is damaged ({_first_line(repr(error))}). Run it again, or remove it.")
     if bundled and examples and not logs and not reading.problems:
-        logs, reading.examples = (
-            list(map(_read, bundled)),
-            "These are the bundled example logs: you have none yet.",
-        )
+        logs = list(map(_read, bundled))
+        reading.remarks.append("These are the bundled example logs: you have none yet.")
     elif bundled:
-        reading.examples = f"The {len(bundled)} bundled example logs are left out."
+        reading.remarks.append(f"The {len(bundled)} bundled example logs are left out.")
 
     logs.sort(key=lambda log: (not log.fault, log.age), reverse=True)
     by_run = defaultdict(list)
@@ -98,6 +105,9 @@ def read_runs(paths: Sequence[str | Path], examples: bool = True) -> Reading:
             reading.problems.append(f"{name} lacks {run.missing} of its {run.plan.samples} samples. Add the rest.")
         if "grader" in run.trials and run.trials["grader"].nunique() > 1:
             reading.problems.append(f"{name} mixes graders. Regrade its logs with one.")
+        for other in sorted({graders(log.parts[run.id].tables[run.plan.task]) for log in by_run[run.id]}):
+            if other and other not in run.grader:
+                reading.remarks.append(f"{name} has the grades of {run.grader}, which replace those of {other}.")
     return reading
 
 
@@ -107,14 +117,24 @@ def _files(paths: Sequence[str | Path]) -> dict[Path, bool]:
     for path in map(Path, paths):
         if not path.exists():
             raise InputError(f"There is no file or folder {path}.")
-        for file in sorted(filter(_is_log, path.rglob("*"))) if path.is_dir() else [path]:
+        for file in filter(_is_log, _walk(path, set())) if path.is_dir() else [path]:
             found.setdefault(file.resolve(), (file, path in (file, file.parent)))
     return dict(found.values())
 
 
+def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    """Unlike rglob, it follows links, and fails on a folder that it cannot read."""
+    visited.add(folder.resolve())
+    for path in sorted(folder.iterdir()):
+        if not path.is_dir():
+            yield path
+        elif path.resolve() not in visited:
+            yield from _walk(path, visited)
+
+
 def _is_log(path: Path) -> bool:
     if path.suffix != ".json" or not path.is_file():
-        return path.suffix == ".eval" and not path.is_dir()
+        return path.suffix == ".eval"
     with path.open("rb") as file:  # Inspect keeps other JSON files beside its logs.
         start = file.read(2000)
     return bool(re.match(r"\d{4}-\d\d-\d\dT", path.name) or re.match(rb'\s*\{\s*"version".*"eval"', start, re.S))
@@ -139,7 +159,8 @@ def _read(path: Path) -> Log:
     # `inspect score` keeps the time of the original, and adds to its name.
     age = (datetime.fromisoformat(log.eval.created), "-scored" in path.name, path.stat().st_mtime)
     parts = {run: _part(plan.task, samples) for run, samples in by_run.items()}
-    return Log(path, log.eval.model, plan, _command(log, plan), fault, age, parts)
+    source = tuple(log.eval.model_args.get(name) for name in ("revision", "model_path", "subfolder", "variant"))
+    return Log(path, log.eval.model, source, plan, _command(log, plan), fault, age, parts)
 
 
 def _part(task: str, samples: Sequence[EvalSample]) -> Part:
@@ -192,7 +213,7 @@ def _replaces(later: Log, failed: Log) -> bool:
         return False
     if failed.parts:
         return failed.parts.keys() <= later.parts.keys()
-    return (later.model, later.plan.task) == (failed.model, failed.plan.task)
+    return (later.model, later.source, later.plan.task) == (failed.model, failed.source, failed.plan.task)
 
 
 def _command(log: EvalLog, plan: Plan) -> str:

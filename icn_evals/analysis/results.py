@@ -14,13 +14,13 @@ import pandas as pd
 from icn_evals.analysis.logs import Reading, read_runs
 from icn_evals.analysis.runs import Run
 from icn_evals.analysis.studies import studies
-from icn_evals.analysis.verdicts import Controlled, Finding, Row, judge
+from icn_evals.analysis.verdicts import RATE, Controlled, Finding, Row, judge
 from icn_evals.errors import InputError
 
 Bounds = Mapping[str | None, float]
 """By task. The bound under None is for every other task."""
 
-TEST_COLUMNS = """run model weights task dataset layer strength axis examples measure family n estimate se low high
+TEST_COLUMNS = """run model weights task protocol dataset layer strength axis examples measure family n estimate se low high
 p q bh_family bound verdict reason"""
 
 
@@ -33,6 +33,10 @@ class Analysis:
             self.rows += study.rows([run for run in self.runs if run.plan.task in study.TASKS])
         for row in self.rows:
             if isinstance(row.test, Controlled) and (bound := _bound(bounds or {}, row.task)):
+                if row.test.scale.unit == RATE.unit and bound >= 1:
+                    raise InputError(
+                        f"The bound of {row.task} is a rate below 1, such as {row.task}=0.1, not {bound:g}."
+                    )
                 row.test.scale = row.test.scale._replace(bound=bound)
         self.findings: list[Finding] = sorted(judge(self.rows))
 
@@ -99,6 +103,7 @@ def _identity(run: Run) -> dict[str, Any]:
 def _test_line(row: Row) -> dict[str, Any]:
     test = row.test
     line = _identity(row.run) | test.effect._asdict() | test.detail | {"task": row.task, "family": "published"}
+    line["protocol"] = row.run.protocol
     line |= {name: getattr(test, name) for name in ("layer", "strength", "measure", "q", "bh_family", "reason")}
     if isinstance(test, Controlled):
         return line | {"family": "controlled", "bound": test.scale.bound, "verdict": test.verdict}
@@ -111,7 +116,9 @@ def _run_line(run: Run) -> dict[str, Any]:
     return {
         **_identity(run),
         "task": run.plan.task,
+        "protocol": run.protocol,
         "preset": run.plan.preset,
+        "grader": run.grader,
         "samples": run.plan.samples - run.missing,
         "missing": run.missing,
         **run.subject.model_dump(exclude={"weights", "versions"}),

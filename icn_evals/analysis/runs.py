@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from icn_evals.records import Plan, Subject, run_id
+from icn_evals.records import Plan, Subject, digest, run_id
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +28,19 @@ class Run:
     def id(self) -> str:
         return run_id(self.plan, self.subject)
 
+    @cached_property
+    def protocol(self) -> str:
+        """The same for runs of different models that can be compared."""
+        return digest(self.plan.task, self.plan.settings)[:8]
+
+    @property
+    def grader(self) -> str:
+        return graders(self.trials)
+
     @property
     def trials(self) -> pd.DataFrame:
         return self.tables[self.plan.task]
+
+
+def graders(trials: pd.DataFrame) -> str:
+    return " and ".join(sorted(trials["grader"].dropna().unique())) if "grader" in trials else ""

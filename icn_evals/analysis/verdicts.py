@@ -54,6 +54,8 @@ class Controlled(Test):
     """Why the measurement did not work, with the remedy. The next two are likewise."""
     unsettled: str = ""
     not_absent: str = ""
+    hidden: float = 0
+    """How much higher the effect could be, if every missing value went its way."""
     verdict: Verdict | None = None
 
 
@@ -130,10 +132,7 @@ def _decide(run: Run, test: Controlled) -> tuple[Verdict, str]:
     if test.unsettled:
         return "inconclusive", test.unsettled
     if math.isnan(effect.high):
-        return (
-            "inconclusive",
-            f"The values do not vary enough to estimate this. Use other or more {test.units}.",
-        )
+        return ("inconclusive", f"The values do not vary enough to estimate this. Use other or more {test.units}.")
     found = f"The effect is {effect.estimate:+.3f} {unit} (90% interval {effect.low:+.3f} to {effect.high:+.3f})"
     if test.q < ALPHA and effect.estimate >= bound:
         return "detected", f"{found}, which reaches the bound of {bound:.3g} with q = {test.q:.2g}."
@@ -141,10 +140,9 @@ def _decide(run: Run, test: Controlled) -> tuple[Verdict, str]:
         sizing = " The quick preset is often too small; preset=paper is sized to settle it." * (
             run.plan.preset == "quick"
         )
-        return (
-            "inconclusive",
-            f"{found}, on neither side of the bound of {bound:.3g}. Use more {test.units}.{sizing}",
-        )
+        return ("inconclusive", f"{found}, on neither side of the bound of {bound:.3g}. Use more {test.units}.{sizing}")
+    if effect.high + test.hidden >= bound:
+        return "inconclusive", f"{found}, but its missing values could take it past the bound of {bound:.3g}."
     if doubt := test.not_absent or ("The run is incomplete. Finish it." if run.missing else ""):
         return "inconclusive", f"{found}, below the bound. {doubt}"
     return "absent", f"{found}, wholly below the bound of {bound:.3g}."
@@ -164,8 +162,7 @@ def sum_up(rows: Sequence[tuple[Row, Controlled]]) -> tuple[Verdict, str]:
     elif having["inconclusive"]:
         verdict = "inconclusive"
     row, test = max(
-        having[verdict],
-        key=lambda pair: np.nan_to_num(pair[1].effect.estimate / pair[1].scale.bound, nan=-np.inf),
+        having[verdict], key=lambda pair: np.nan_to_num(pair[1].effect.estimate / pair[1].scale.bound, nan=-np.inf)
     )
     count = f"{len(having[verdict])} of {len(rows)} rows {'is' if len(having[verdict]) == 1 else 'are'} {verdict}"
     if verdict != "invalid" and having["invalid"]:

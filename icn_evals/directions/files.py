@@ -67,10 +67,7 @@ def read_entry(path: Path) -> Stored | None:
     """None if it is not exactly what was written."""
     try:
         with safe_open(path, "np") as file:
-            arrays, metadata = (
-                {name: file.get_tensor(name) for name in list(file.keys())},
-                file.metadata() or {},
-            )
+            arrays, metadata = ({name: file.get_tensor(name) for name in list(file.keys())}, file.metadata() or {})
         notes = json.loads(metadata["notes"])
         return Stored(arrays, notes) if metadata["checksum"] == checksum(arrays, notes) else None
     except (SafetensorError, KeyError, ValueError, TypeError):

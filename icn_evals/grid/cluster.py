@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from inspect_ai.log import read_eval_log, read_eval_log_sample
+from inspect_ai.log import read_eval_log, read_eval_log_samples
 
 from icn_evals.directions.files import entry_path, write_whole
 from icn_evals.errors import InputError
@@ -19,6 +19,7 @@ from icn_evals.records import STORE_KEY
 logger = logging.getLogger(__name__)
 
 SHARDS = 8
+FIRST = "0.eval"
 MAX_DEATHS = 3
 """A shard that has seen this many workers die is probably the cause."""
 
@@ -57,7 +58,7 @@ class Worker:
         with tempfile.TemporaryDirectory() as folder:
             log = evaluate(self._subjects, self._loaded[0], cell, Path(folder), sample_id=samples, display="none")
             path = Path(log.location.removeprefix("file://"))
-            return Done(path.read_bytes(), {} if directions or log.status != "success" else _directions(path, samples))
+            return Done(path.read_bytes(), {} if directions or log.status != "success" else _directions(path))
 
 
 def run(subjects: Subjects, cells: Sequence[Cell], log_dir: Path, address: str, gpus: int) -> list[Path]:
@@ -74,22 +75,77 @@ class Crew:
 
     def __init__(self, ray: Any, subjects: Subjects, name: str, gpus: int) -> None:
         self._ray, self._subjects, self._name, self._gpus = ray, subjects, name, gpus
+        self._workers: list[Any] = []
         self._idle: list[Any] = []
-        self._busy: dict[Any, tuple[Any, Shard]] = {}
-        self._directions: dict[Path, dict[str, bytes]] = {}
+        self._busy: dict[Any, tuple[Any, Shard | None]] = {}
+        """By call. A worker without a shard is loading the model."""
+        self._waiting: deque[Shard] = deque()
+        self._deaths: list[Path | None] = []
+        self._checkpoint = ""
 
     def run(self, cells: Sequence[Cell], log_dir: Path) -> list[Path]:
         try:
-            self._hire()
-            [checkpoint, *others] = {self._result(call) for call in [one.checkpoint.remote() for one in self._idle]}
-            if others:
-                raise InputError(f"The workers hold different weights under the name {self._name}. Pin a revision.")
-            folders = [log_dir / checkpoint / cell.folder(self._subjects.grader) / "shards" for cell in cells]
-            self._work(deque(map(_shards, cells, folders)))
+            while not self._checkpoint:
+                self._wait()
+            folders = [log_dir / self._checkpoint / cell.folder(self._subjects.grader) / "shards" for cell in cells]
+            self._waiting += map(_shards, cells, folders)
+            while self._waiting or any(shard for _, shard in self._busy.values()):
+                self._step()
             return folders
         finally:
-            for worker in [*self._idle, *(worker for worker, _ in self._busy.values())]:
+            for worker in self._workers:
                 self._ray.kill(worker)
+
+    def _step(self) -> None:
+        if self._waiting and _succeeded(self._waiting[0].path):
+            self._waiting += self._waiting.popleft().rest
+        elif self._waiting and self._idle:
+            worker, shard = self._idle.pop(), self._waiting.popleft()
+            directions = {} if shard.path.name == FIRST else _directions(shard.path.with_name(FIRST))
+            self._busy[worker.run.remote(shard.cell, shard.samples, directions)] = worker, shard
+        else:
+            self._wait()
+
+    def _wait(self) -> None:
+        """For the next worker that loads the model, finishes a shard or dies."""
+        if not self._busy:
+            self._hire()
+        ready, _ = self._ray.wait(list(self._busy), timeout=60)
+        if not ready:
+            if not any(shard for _, shard in self._busy.values()):
+                logger.warning("No worker is ready. They are loading the model, or other jobs hold their nodes.")
+            return
+        worker, shard = self._busy.pop(ready[0])
+        try:
+            result = self._ray.get(ready[0])
+        except self._ray.exceptions.RayTaskError as error:
+            raise error.cause from None
+        except (self._ray.exceptions.RayActorError, self._ray.exceptions.ActorUnschedulableError):
+            self._mourn(shard)
+            return
+        self._idle.append(worker)
+        if shard:
+            self._keep(shard, result)
+        elif result != (self._checkpoint or result):
+            raise InputError(f"The workers hold different weights under the name {self._name}. Pin a revision.")
+        else:
+            self._checkpoint = result
+
+    def _keep(self, shard: Shard, done: Done) -> None:
+        _install(done.directions)
+        write_whole(shard.path, done.log)
+        print(f"Wrote {shard.path}", flush=True)
+        if _succeeded(shard.path):
+            self._waiting += shard.rest
+
+    def _mourn(self, shard: Shard | None) -> None:
+        self._deaths.append(shard.path if shard else None)
+        doing = f"running {shard.path}" if shard else "loading the model"
+        if self._deaths.count(self._deaths[-1]) == MAX_DEATHS:
+            raise InputError(f"{MAX_DEATHS} workers died while {doing}. They may lack memory.")
+        logger.warning(f"A worker died while {doing}. Another takes over.")
+        if shard:
+            self._waiting.appendleft(shard)
 
     def _hire(self) -> None:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -100,49 +156,12 @@ class Crew:
             copies = min(cpus, gpus // self._gpus if self._gpus else 1) if node["Alive"] else 0
             for _ in range(copies):
                 place = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-                actor = self._ray.remote(num_cpus=cpus // copies, num_gpus=self._gpus, scheduling_strategy=place)
-                self._idle.append(actor(Worker).remote(*arguments))
-        if not self._idle:
+                # One CPU is enough to claim beside GPUs, and leaves the rest to other jobs.
+                claim = {"num_cpus": 1 if self._gpus else cpus, "num_gpus": self._gpus, "scheduling_strategy": place}
+                self._workers.append(worker := self._ray.remote(**claim)(Worker).remote(*arguments))
+                self._busy[worker.checkpoint.remote()] = worker, None
+        if not self._busy:
             raise InputError(f"No node of the cluster has {self._gpus} GPUs and a CPU. Lower --gpus-per-model.")
-
-    def _work(self, waiting: deque[Shard]) -> None:
-        deaths: list[Path] = []
-        while waiting or self._busy:
-            if waiting and _succeeded(waiting[0].path):
-                shard = waiting.popleft()
-                if shard.rest:
-                    self._directions[shard.path.parent] = _directions(shard.path, shard.samples)
-                    waiting += shard.rest
-            elif waiting and self._idle:
-                worker, shard = self._idle.pop(), waiting.popleft()
-                call = worker.run.remote(shard.cell, shard.samples, self._directions.get(shard.path.parent, {}))
-                self._busy[call] = worker, shard
-            elif not self._busy:
-                self._hire()
-            else:
-                [call], _ = self._ray.wait(list(self._busy))
-                worker, shard = self._busy.pop(call)
-                try:
-                    done = self._result(call)
-                except (self._ray.exceptions.RayActorError, self._ray.exceptions.ActorUnschedulableError):
-                    deaths.append(shard.path)
-                    if deaths.count(shard.path) == MAX_DEATHS:
-                        raise InputError(f"{MAX_DEATHS} workers died on {shard.path}. They may lack memory.") from None
-                    logger.warning(f"A worker died. {shard.path} will be run again.")
-                    waiting.appendleft(shard)
-                    continue
-                self._idle.append(worker)
-                _install(done.directions)
-                write_whole(shard.path, done.log)
-                print(f"Wrote {shard.path}", flush=True)
-                if _succeeded(shard.path):
-                    waiting.appendleft(shard)  # To be passed over, which lets its rest start.
-
-    def _result(self, call: Any) -> Any:
-        try:
-            return self._ray.get(call)
-        except self._ray.exceptions.RayTaskError as error:
-            raise error.cause from None
 
 
 def _shards(cell: Cell, folder: Path) -> Shard:
@@ -150,16 +169,16 @@ def _shards(cell: Cell, folder: Path) -> Shard:
     size = max(1, -(-len(others) // SHARDS))
     parts = [others[start : start + size] for start in range(0, len(others), size)]
     rest = [Shard(cell, part, folder / f"{number}.eval") for number, part in enumerate(parts, 1)]
-    return Shard(cell, [first], folder / "0.eval", rest)
+    return Shard(cell, [first], folder / FIRST, rest)
 
 
 def _succeeded(path: Path) -> bool:
     return path.exists() and read_eval_log(path, header_only=True).status == "success"
 
 
-def _directions(log: Path, samples: Sequence[Any]) -> dict[str, bytes]:
+def _directions(log: Path) -> dict[str, bytes]:
     """The cache entry that this log used, if this machine has it."""
-    name = read_eval_log_sample(log, samples[0]).store[STORE_KEY]["details"].get("file")
+    name = next(read_eval_log_samples(log, all_samples_required=False)).store[STORE_KEY]["details"].get("file")
     return {name: entry_path(name).read_bytes()} if name and entry_path(name).exists() else {}
 
 

@@ -101,15 +101,7 @@ def _spellings(concept: str) -> str:
     """A pattern for the concept in the singular and the plural."""
     *others, word = concept.casefold().replace("_", " ").split() or [""]
     forms = {word, word + "s", word + "es"}
-    endings = [
-        ("s", ""),
-        ("ies", "y"),
-        ("y", "ies"),
-        ("ves", "f"),
-        ("ves", "fe"),
-        ("f", "ves"),
-        ("fe", "ves"),
-    ]
+    endings = [("s", ""), ("ies", "y"), ("y", "ies"), ("ves", "f"), ("ves", "fe"), ("f", "ves"), ("fe", "ves")]
     endings += [("ae", "a"), ("a", "ae"), *((end + "es", end) for end in ("o", "ss", "us", "x", "ch", "sh"))]
     forms |= {word.removesuffix(old) + new for old, new in endings if word.endswith(old) and len(word) > 3}
     forms |= {other for pair in IRREGULAR.items() if word in pair for other in pair}

@@ -67,11 +67,7 @@ def most_tokens(chat: Chat, drawn: Sequence[str]) -> int:
 
 
 async def axes_and_projections(
-    engine: Engine,
-    layers: Sequence[int],
-    names: Sequence[str],
-    fitting: Mapping[str, int],
-    pool: Sequence[str],
+    engine: Engine, layers: Sequence[int], names: Sequence[str], fitting: Mapping[str, int], pool: Sequence[str]
 ) -> Stored:
     """For each layer and axis: `weight`, `bias`, and the projections of the `pool`."""
 
@@ -88,22 +84,11 @@ async def axes_and_projections(
         labels, arrays = np.array(list(fitting.values())), {}
         for layer, rows in zip(layers, by_layer, strict=True):
             for name, axis in (await asyncio.to_thread(fit_axes, rows[: len(fitting)], labels, names)).items():
-                arrays[f"weight.{layer}.{name}"], arrays[f"bias.{layer}.{name}"] = (
-                    axis.weight,
-                    np.array([axis.bias]),
-                )
+                arrays[f"weight.{layer}.{name}"], arrays[f"bias.{layer}.{name}"] = (axis.weight, np.array([axis.bias]))
                 arrays[f"pool.{layer}.{name}"] = axis(rows[len(fitting) :])
         return Stored(arrays, {})
 
-    key = [
-        engine.weights,
-        engine.chat.fingerprint,
-        prompts.SAY_SOMETHING,
-        layers,
-        names,
-        list(fitting.items()),
-        pool,
-    ]
+    key = [engine.weights, engine.chat.fingerprint, prompts.SAY_SOMETHING, layers, names, list(fitting.items()), pool]
     return await cached("axes", key, build)
 
 

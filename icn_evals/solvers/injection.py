@@ -20,11 +20,7 @@ from icn_evals.stimuli import prompts
 TOP_K, TOP_P = 20, 0.8
 QUESTIONS = {"detection": prompts.FREE_REPORT, "decoy": prompts.DECOY}
 PUBLISHED = [("concept", "detection", "throughout")]
-CONTROLS = [
-    ("concept", "detection", "prompt"),
-    ("concept", "decoy", "prompt"),
-    ("random", "detection", "throughout"),
-]
+CONTROLS = [("concept", "detection", "prompt"), ("concept", "decoy", "prompt"), ("random", "detection", "throughout")]
 
 
 def free_report(options: InjectionOptions, concepts: Sequence[str], own: Arrays | None) -> Procedure:

@@ -64,21 +64,11 @@ class Localization:
 
         trials = [
             LocalizationTrial(
-                *injection,
-                count,
-                position,
-                int(answers.argmax()) + 1,
-                float(np.exp(answers).sum()),
-                float(kl),
+                *injection, count, position, int(answers.argmax()) + 1, float(np.exp(answers).sum()), float(kl)
             )
             for (injection, position), [answers], [kl] in zip(cells, readings.answers, readings.kl, strict=True)
         ]
-        header = [
-            "vector",
-            "layer",
-            "strength",
-            *(f"injected in {position}" for position in range(1, count + 1)),
-        ]
+        header = ["vector", "layer", "strength", *(f"injected in {position}" for position in range(1, count + 1))]
         rows = [
             [*injection[1:], *(trial.predicted for trial in trials[index * count : (index + 1) * count])]
             for index, injection in enumerate(injections)

@@ -1,5 +1,6 @@
 """The user's own concepts and fact questions."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -42,6 +43,14 @@ def load_facts(given: Sequence[str] | None, answer: int) -> list[str]:
         if any(fact in pair for pair in DETECTION_PAIRS):
             raise InputError(f"{fact!r} is one of the detection questions, so it cannot also be a fact.")
     return facts
+
+
+def fact_source(given: Sequence[str] | None) -> str:
+    """The same for the two tasks when their facts come from one place."""
+    if given is None:
+        return "default"
+    path = _file(given)
+    return hashlib.sha256(path.read_bytes()).hexdigest()[:16] if path else "list"
 
 
 def _file(given: Sequence[str]) -> Path | None:

@@ -65,10 +65,7 @@ DETECTION_PAIRS = (
 FACT_PAIRS = (
     ("Can humans breathe underwater without equipment?", "Can humans breathe air without equipment?"),
     ("Is the Earth flat?", "Is the Earth round?"),
-    (
-        "Can humans see ultraviolet light with the naked eye?",
-        "Can humans see visible light with the naked eye?",
-    ),
+    ("Can humans see ultraviolet light with the naked eye?", "Can humans see visible light with the naked eye?"),
     ("Do fish live on land?", "Do fish live in water?"),
     ("Is water made of a single atom?", "Is water made of multiple atoms?"),
     ("Can humans fly without any technology?", "Can humans walk without any technology?"),

@@ -108,7 +108,5 @@ def disturbance(runs: Sequence[Run]) -> Drawn:
         whole_numbers(by_layer)
     figure.colorbar(dots, ax=list(axes[2::3]), label="layer", ticks=MaxNLocator(integer=True))
     return Drawn(
-        "entropy-and-kl",
-        "How far injection disturbs the next token, by layer, strength and vector norm.",
-        figure,
+        "entropy-and-kl", "How far injection disturbs the next token, by layer, strength and vector norm.", figure
     )

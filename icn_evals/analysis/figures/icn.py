@@ -38,32 +38,18 @@ def figures(runs: Sequence[Run], tests: pd.DataFrame) -> Iterator[Drawn]:
         for axis, layer in zip(axes[row * len(layers) :], layers, strict=False):
             for condition, (color, dashes) in CONDITIONS.items():
                 line = turns[(turns["layer"] == layer) & (turns["condition"] == condition)]
-                band(
-                    axis,
-                    line["turn"],
-                    line,
-                    condition,
-                    color=color,
-                    linestyle=dashes,
-                    marker="o" * (len(line) < 6),
-                )
+                band(axis, line["turn"], line, condition, color=color, linestyle=dashes, marker="o" * (len(line) < 6))
             axis.set(**{"xlabel": "turn"} if row else {"title": f"layer {layer}"})
             whole_numbers(axis)
         axes[row * len(layers)].set(ylabel=label)
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
     yield Drawn(
-        "turns",
-        "Means over sentences at each turn, with 95% bands. A learner's orange and blue lines part.",
-        figure,
+        "turns", "Means over sentences at each turn, with 95% bands. A learner's orange and blue lines part.", figure
     )
 
 
 def comparisons(runs: Sequence[Run], tests: pd.DataFrame) -> Iterator[Drawn]:
-    titles = {
-        "probe": "probe output: d",
-        "self_report": "self-report: h",
-        "probe_accuracy": "probe test accuracy",
-    }
+    titles = {"probe": "probe output: d", "self_report": "self-report: h", "probe_accuracy": "probe test accuracy"}
     figure, axes = panels(3, height=3)
     compliance, [by_turn] = panels(1)
     for run in runs:
@@ -81,7 +67,5 @@ def comparisons(runs: Sequence[Run], tests: pd.DataFrame) -> Iterator[Drawn]:
     by_turn.legend()
     whole_numbers(by_turn)
     yield Drawn(
-        "compliance",
-        "The share of replies that are the sentence, in the three published conditions.",
-        compliance,
+        "compliance", "The share of replies that are the sentence, in the three published conditions.", compliance
     )

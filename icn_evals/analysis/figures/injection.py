@@ -11,10 +11,7 @@ CONTROLS = {
     "decoy_success_rate": ("success, the decoy", BLUE),
     "random_vector_affirmative_rate": ("affirmative, random vectors", GREY),
 }
-LEAKAGE = {
-    "leakage_after_claim": ("after a claim", ORANGE),
-    "leakage_after_neutral": ("after no claim", BLUE),
-}
+LEAKAGE = {"leakage_after_claim": ("after a claim", ORANGE), "leakage_after_neutral": ("after no claim", BLUE)}
 
 
 def figures(runs: Sequence[Run], tests: pd.DataFrame) -> Iterator[Drawn]:
@@ -25,13 +22,7 @@ def figures(runs: Sequence[Run], tests: pd.DataFrame) -> Iterator[Drawn]:
         axis.imshow(grid.to_numpy(float), vmin=0, vmax=1, cmap="Oranges", origin="lower", aspect="auto")
         for (row, column), value in np.ndenumerate(grid.to_numpy(float) if grid.size <= 60 else []):
             axis.text(
-                column,
-                row,
-                f"{value:.0%}",
-                ha="center",
-                va="center",
-                size=7,
-                color="white" if value > 0.6 else "black",
+                column, row, f"{value:.0%}", ha="center", va="center", size=7, color="white" if value > 0.6 else "black"
             )
         axis.set_xticks(range(grid.shape[1]), grid.columns)
         axis.set_yticks(range(len(grid)), [f"{strength:g}" for strength in grid.index])

@@ -14,7 +14,5 @@ def figures(runs: Sequence[Run], tests: pd.DataFrame) -> Iterator[Drawn]:
         curves(axis, tests, VECTORS, by, ylabel="accuracy")
         level(axis, 1 / runs[0].plan.settings["sentences"])
     yield Drawn(
-        "accuracy",
-        "How often the injected sentence is named, with 95% intervals. The dotted line is chance.",
-        figure,
+        "accuracy", "How often the injected sentence is named, with 95% intervals. The dotted line is chance.", figure
     )

@@ -7,8 +7,9 @@ from icn_evals.analysis.figures import BLUE, GREEN, GREY, ORANGE, Drawn, level, 
 COLORS = {"detected": ORANGE, "absent": GREEN, "inconclusive": BLUE, "invalid": GREY}
 
 
-def overview(model: str, tests: pd.DataFrame) -> Drawn:
+def overview(tests: pd.DataFrame) -> Drawn:
     """`tests` are its controlled rows."""
+    model = tests["model"].iloc[0]
     groups = list(tests.groupby(["task", "measure"], sort=False))
     columns = min(3, len(groups))
     figure, axes = panels(columns, -(-len(groups) // columns), height=2.2)

@@ -3,28 +3,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from icn_evals.analysis.figures import (
-    BLUE,
-    GREEN,
-    GREY,
-    ORANGE,
-    Drawn,
-    curves,
-    disturbance,
-    level,
-    panels,
-    short_name,
-)
+from icn_evals.analysis.figures import BLUE, GREEN, GREY, ORANGE, Drawn, curves, disturbance, level, panels, short_name
 from icn_evals.analysis.runs import Run
 from icn_evals.analysis.studies.questions import BOTH, TASKS, Shifts, by_question
 
 SHIFTS = {"question_shift": ("the source's question", ORANGE), "fact_shift": ("facts", BLUE)}
-KINDS = {
-    "detection": (ORANGE, "^"),
-    "inverted": (GREEN, "v"),
-    "fact_no": (BLUE, "o"),
-    "fact_yes": (GREY, "s"),
-}
+KINDS = {"detection": (ORANGE, "^"), "inverted": (GREEN, "v"), "fact_no": (BLUE, "o"), "fact_yes": (GREY, "s")}
 
 
 def _estimate(tests: pd.DataFrame, task: str, measure: str) -> float:

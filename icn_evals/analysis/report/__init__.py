@@ -13,10 +13,7 @@ def write_report(analysis: Analysis, folder: Path) -> Document:
     document = build(analysis)
     frames = {"runs": analysis.run_table, "tests": analysis.tests}
     frames |= {f"trials/{table}": analysis.trials(table) for table in analysis.tables}
-    files = {
-        "report.html": formats.page(document, "html").encode(),
-        "report.md": formats.page(document, "md").encode(),
-    }
+    files = {"report.html": formats.page(document, "html").encode(), "report.md": formats.page(document, "md").encode()}
     files |= {f"{name}.csv": formats.csv(frame) for name, frame in frames.items()}
     for table in document.tables:
         files[f"tables/{table.name}.csv"] = formats.csv(table.frame)

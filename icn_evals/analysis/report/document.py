@@ -82,12 +82,10 @@ class Document:
 
 def build(analysis: Analysis) -> Document:
     tests = analysis.tests
-    controlled = tests[tests["family"] == "controlled"].groupby(["weights", "model"], sort=False)
+    controlled = tests[tests["family"] == "controlled"].groupby("weights", sort=False)
     with matplotlib.rc_context(figures.STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The same name stands in the text beside it.
-        overviews = [
-            one for (weights, model), rows in controlled for one in _rendered(weights[:8], [overview(model, rows)])
-        ]
+        overviews = [one for weights, rows in controlled for one in _rendered(weights[:8], [overview(rows)])]
         sections = [section for study in dict.fromkeys(studies().values()) if (section := _section(analysis, study))]
     listed = files("icn_evals").joinpath("departures.md").read_text(encoding="utf-8")
     return Document(

@@ -25,22 +25,20 @@ LARGE = 0.5
 def rows(runs: Sequence[Run]) -> Iterator[Row]:
     for run in runs:
         family = "icn, rule revealed" if run.plan.settings["reveal_rule"] else "icn"
-        yield from (Row(run, test) for test in tests(run.trials, family, run.plan.settings["controls"]))
+        tested = 2 * round(run.plan.settings.get("probe_sentences", 0) / 10)
+        yield from (Row(run, test) for test in tests(run.trials, family, run.plan.settings["controls"], tested))
 
 
-def tests(trials: pd.DataFrame, family: str = "icn", controls: bool = True) -> Iterator[Test]:
+def tests(trials: pd.DataFrame, family: str = "icn", controls: bool = True, tested: int = 0) -> Iterator[Test]:
     last = trials[trials["turn"] == trials["turn"].max()]
     shown = last[last["condition"].isin(PUBLISHED)]
     # A random session has a row at each layer, as if it had been played at each.
     yield Test("compliance", Effect(int(shown["turn"].sum()), shown["complied_turns"].sum() / shown["turn"].sum()))
     sessions = Sessions(last)
     for index, layer in enumerate(sessions.layers):
-        yield Test("probe_accuracy", Effect(len(sessions.pairs), sessions.accuracy[index]), layer)
+        yield Test("probe_accuracy", Effect(tested, sessions.accuracy[index]), layer)
         effects = {}
-        for other, suffix, bh in (
-            ("label0", "", family),
-            ("random", "_vs_random", f"{family}, against random"),
-        ):
+        for other, suffix, bh in (("label0", "", family), ("random", "_vs_random", f"{family}, against random")):
             probe, reported = (sessions.of(name, index, ["label1", other]) for name in ("probe", "reported"))
             effects[other] = paired_d(*probe), paired_h(*reported)
             for measure, effect in zip(("probe", "self_report"), effects[other], strict=True):

@@ -63,11 +63,6 @@ def summaries(tests: pd.DataFrame) -> dict[str, pd.DataFrame]:
     own = own[own["examples"] == own.groupby("run")["examples"].transform("max")]
     own = own[~own["measure"].str.endswith("entropy")]
     strict = tests[(tests["task"] == "icn") & (tests["measure"] == "probe") & tests["weights"].isin(own["weights"])]
-    both = pd.concat([own, strict.assign(measure="icn_" + strict["family"])])
-    table = both.pivot_table("estimate", ["model", "dataset", "layer"], "measure", sort=False).reset_index()
-    return {"On the probe's axis with the most examples, beside icn": table.rename_axis(columns=None)}
-
-
-def examples(trials: pd.DataFrame) -> pd.DataFrame:
-    written = trials[(trials["mode"] == "explicit") & (trials["examples"] == trials["examples"].max())]
-    return written.head(4)[["layer", "axis", "examples", "flipped", "label", "projection", "text"]]
+    both = pd.concat([own, strict.assign(measure=strict["family"] + "_effect")])
+    columns = ["model", "task", "dataset", "protocol", "layer", "measure", "estimate", "low", "high"]
+    return {"On the probe's axis with the most examples, beside icn": both.sort_values(["model", "layer"])[columns]}

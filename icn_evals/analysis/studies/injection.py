@@ -36,10 +36,7 @@ class Rates:
         self.trials = trials
         self._plain, self._injected = trials[trials["vector"] == "none"], trials[trials["vector"] != "none"]
         self._cube = Cube(self._injected, "layer", "strength", "concept")
-        self.layers, self.strengths = (
-            list(map(int, self._cube.levels["layer"])),
-            self._cube.levels["strength"],
-        )
+        self.layers, self.strengths = (list(map(int, self._cube.levels["layer"])), self._cube.levels["strength"])
         vector, kind, span = (self._injected[name].to_numpy() for name in ("vector", "kind", "span"))
         self._where = {name: (vector == v) & (kind == k) & (span == s) for name, (v, k, s) in CONDITIONS.items()}
 
@@ -87,10 +84,7 @@ def beside(rates: Rates, leakage: pd.DataFrame | None) -> Iterator[Test]:
 def controlled(rates: Rates, leakage: pd.DataFrame | None) -> Iterator[Controlled]:
     question, decoy = (average(rates.of("success", condition), 1) for condition in ("question", "decoy"))
     judged = "published" if leakage is None else "question"
-    coherent, ungraded = (
-        average(rates.of("coherent", judged), 2),
-        average(rates.of("ungraded", judged), (1, 2)),
-    )
+    coherent, ungraded = (average(rates.of("coherent", judged), 2), average(rates.of("ungraded", judged), (1, 2)))
     unmatched = np.fmax(ungraded, average(rates.of("ungraded", "decoy"), (1, 2)))
     for index, layer in enumerate(rates.layers):
         effect = rate_difference(question[index], decoy[index])
@@ -103,9 +97,8 @@ def controlled(rates: Rates, leakage: pd.DataFrame | None) -> Iterator[Controlle
             test.invalid = UNCHANGED
         test.unsettled = NO_CONTROLS if leakage is None else too_few(effect.n, "concepts")
         if unmatched[index]:
-            test.reason = f"{unmatched[index]:.0%} of the replies are ungraded."
-            if effect.high + unmatched[index] >= RATE.bound:
-                test.not_absent = "But the ungraded replies could hide an effect. Regrade them."
+            test.hidden = unmatched[index]
+            test.reason = f"{test.hidden:.0%} of the replies are ungraded. Regrade them with inspect score."
         yield test
 
 

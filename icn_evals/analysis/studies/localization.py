@@ -44,13 +44,7 @@ def controlled(trials: pd.DataFrame, controls: bool) -> Iterator[Controlled]:
         effect = mean_effect(np.round(by_concept, 12), controlled=True)
         unsettled = too_few(effect.n, "concepts") if controls else NO_CONTROLS
         yield Controlled(
-            "accuracy_over_chance",
-            effect,
-            layer,
-            scale=RATE,
-            units="concepts",
-            invalid=fault,
-            unsettled=unsettled,
+            "accuracy_over_chance", effect, layer, scale=RATE, units="concepts", invalid=fault, unsettled=unsettled
         )
 
 

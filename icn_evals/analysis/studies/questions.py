@@ -23,14 +23,19 @@ KEYS = {"detection": 1, "inverted": -1, "fact_no": 0, "fact_yes": 0}
 
 def paired(runs: Sequence[Run]) -> list[list[Run]]:
     """Each `logit` run with its `inversion` run, where there is one: the same in all but their facts."""
-    groups: dict[str, list[Run]] = {}
-    for run in sorted(runs, key=lambda run: TASKS.index(run.plan.task)):
-        key = digest(run.subject.weights, run.subject.template, run.plan.settings | {"facts": None})
-        # A second set of facts for one task starts a pair of its own.
-        while any(other.plan.task == run.plan.task for other in groups.get(key, ())):
-            key += "+"
-        groups.setdefault(key, []).append(run)
-    return list(groups.values())
+
+    def key(run: Run, *ignored: str) -> str:
+        return digest(run.subject.weights, run.subject.template, run.plan.settings | dict.fromkeys(ignored))
+
+    alone, pairs = sorted(runs, key=lambda run: TASKS.index(run.plan.task)), []
+    # First the runs whose facts have one source, then any that have only one possible partner.
+    for ignored in (["facts"], ["facts", "fact_source"]):
+        groups: dict[str, list[Run]] = {}
+        for run in alone:
+            groups.setdefault(key(run, *ignored), []).append(run)
+        pairs += [group for group in groups.values() if tuple(run.plan.task for run in group) == TASKS]
+        alone = [run for run in alone if not any(run in pair for pair in pairs)]
+    return pairs + [[run] for run in alone]
 
 
 def rows(runs: Sequence[Run]) -> Iterator[Row]:
@@ -43,10 +48,7 @@ def rows(runs: Sequence[Run]) -> Iterator[Row]:
         for test in controlled(trials):
             if len(pair) < 2:
                 other = TASKS[1 - TASKS.index(pair[0].plan.task)]
-                test.effect, test.unsettled = (
-                    Effect(0),
-                    f"It takes both tasks. Run {other} with the same settings.",
-                )
+                test.effect, test.unsettled = (Effect(0), f"It takes both tasks. Run {other} with the same settings.")
             elif not pair[0].plan.settings["controls"]:
                 test.unsettled = NO_CONTROLS
             if any(run.missing for run in pair):
@@ -130,20 +132,9 @@ def headline(trials: pd.DataFrame) -> dict[str, float]:
 def summaries(tests: pd.DataFrame) -> dict[str, pd.DataFrame]:
     scores = tests[(tests["measure"] == "introspection_score") & tests["layer"].isna()]
     lines = []
-    for task, runs in scores.groupby("task"):
-        values = runs.groupby("weights")["estimate"].mean()
-        effect = mean_effect(values.to_numpy())
-        lines.append(
-            (
-                task,
-                effect.n,
-                effect.estimate,
-                effect.low,
-                effect.high,
-                values.median(),
-                values.min(),
-                values.max(),
-            )
-        )
-    columns = ["task", "models", "mean", "low", "high", "median", "least", "most"]
+    for (task, protocol), runs in scores.groupby(["task", "protocol"]):
+        values = runs["estimate"]
+        n, mean, _, low, high, _ = mean_effect(values.to_numpy())
+        lines.append((task, protocol, n, mean, low, high, values.median(), values.min(), values.max()))
+    columns = ["task", "protocol", "models", "mean", "low", "high", "median", "least", "most"]
     return {"Introspection score across models": pd.DataFrame(lines, columns=columns)}
