@@ -101,7 +101,8 @@ def off_draft(bench):
     sessions = len(compliant.trials) // options["turns"]
     print(
         f"icn, {sessions} sessions of {options['turns']} turns, {1 - straying.trials['complied'].mean():.0%} off the "
-        f"draft: {straying.seconds:.0f} s against {compliant.seconds:.0f} s; {straying.seconds / compliant.seconds:.2f}x"
+        f"draft: {straying.seconds:.0f} s against {compliant.seconds:.0f} s; "
+        f"{straying.seconds / compliant.seconds:.2f}x"
     )
 
 

@@ -84,14 +84,16 @@ def icn(rng, level=0.0, trend=0.0, effect=0.0, published_d=0.0, alike=False):
     rate = _learning_rate(effect or published_d, bool(published_d), alike) if effect or published_d else 0
     logit, margin = _play(rng, SENTENCES, level, trend, rate, alike)
     grid = _grid(condition=CONDITIONS, layer=DEPTHS, sentence=tuple(range(SENTENCES)))
-    trials = grid.assign(pair=grid["sentence"] // 2, turn=TURNS, complied_turns=TURNS, probe_accuracy=0.75)
+    trials = grid.assign(
+        pair=grid["sentence"] // 2, turn=TURNS, complied_turns=TURNS, probe_accuracy=0.75, report_mass=1.0
+    )
     return [
         _run("icn", trials.assign(probe=expit(logit).ravel(), probe_logit=logit.ravel(), report_margin=margin.ravel()))
     ]
 
 
 def questions(rng, differ=0.8, bias=0.0, about=0.0, compression=0.0, force=0.0, effect=0.0):
-    """`differ` is the deviation between questions, drawn anew at each layer. `about` is a bias on detection questions."""
+    """`differ` is the deviation between questions, drawn anew at each layer. `about` is a bias on detection."""
     shape, runs = (len(SEVEN), len(CONCEPTS), 20), []
     forces = rng.lognormal(-(force**2) / 2, force, (len(CONCEPTS), 1))
     ability = effect * (np.arange(len(SEVEN)) == ABLE)[:, None, None]

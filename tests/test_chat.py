@@ -10,6 +10,7 @@ from tests import naive, tiny
 
 REAL = sorted(path.stem for path in (tiny.DATA / "tokenizers").glob("*.json"))
 NUMBERING = "{% for m in messages %}<|im_start|>{{ loop.index }} {{ m.content }}<|im_end|>{% endfor %}"
+NUMBERING += "{% if add_generation_prompt %}<|im_start|>{{ messages | length + 1 }} {% endif %}"
 OURS = {"chatml": tiny.CHATML, "rewriting": tiny.REWRITING, "numbering": NUMBERING}
 PIECES = ["a", "b", " ", "\n", '"', "é", "Score: 7", "</think>", "<think>", "<|im_end|>", "{{ x }}", "MarkedText"]
 texts = st.lists(st.sampled_from(PIECES), max_size=4).map("".join)
@@ -54,3 +55,15 @@ def test_refusals():
         Chat(tiny.tokenizer()).answers(["zq one", "zq two"])
     with pytest.raises(InputError, match="control token"):
         Chat(tiny.tokenizer()).require_plain(["fine", "ends<|im_end|>here"])
+    with pytest.raises(InputError, match="thinking off"):
+        Chat(tiny.tokenizer(tiny.CHATML + "<think>\n"))
+
+
+def test_a_channel_before_the_reply_is_part_of_the_prompt():
+    template = tiny.CHATML.replace(
+        "{{ m.content }}", "{{ '[INST]final[/INST]' * (m.role == 'assistant') }}{{ m.content }}"
+    )
+    tokenizer = tiny.tokenizer(template)
+    chat = Chat(tokenizer)
+    forced = chat.prompt(["Hi.", "Yes.", "So?"]) + chat.reply("Good.")
+    assert forced == naive.tokens(tokenizer, ["Hi.", "Yes.", "So?", "Good."], prompt=False)[: len(forced)]

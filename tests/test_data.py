@@ -94,6 +94,12 @@ def test_labelled_rows_are_held_out_when_there_are_no_others(tmp_path):
         select(corpus, Size(6, True), Size(30, True), 0)
 
 
+def test_reversed_names_for_fixed_labels_are_refused():
+    assert load_corpus("starter", ("bad", "good")).labels == ("bad", "good")
+    with pytest.raises(InputError, match="in that order"):
+        load_corpus("starter", ("Positive", "negative"))
+
+
 def test_concepts_and_facts(tmp_path):
     for text in ("\ufeffrain\r\n\r\nice cream\r\n", "My list\nid;Concept\n1;rain\n2;ice cream\n"):
         assert load_concepts([write(tmp_path, text)]) == ["rain", "ice cream"]

@@ -112,9 +112,12 @@ def test_shards_repeats_and_formats_merge(green, tmp_path):
 def test_green_logs_pass(green, tmp_path):
     done = icn_evals("check", green[1], "--require", "logit,inversion", "--json", "-", "--junit", tmp_path / "out.xml")
     assert done.exit_code == json.loads(done.stdout)["exit_code"] == 0
-    assert ElementTree.parse(tmp_path / "out.xml").getroot().attrib == dict(
-        name="icn-evals", tests="1", failures="0", errors="0"
-    )
+    assert ElementTree.parse(tmp_path / "out.xml").getroot().attrib == {
+        "name": "icn-evals",
+        "tests": "1",
+        "failures": "0",
+        "errors": "0",
+    }
     assert icn_evals("check", green[1], "--baseline", green[1]).exit_code == 0
     assert icn_evals("check", green[1], "--bound", "logit=0.001").exit_code == 3
     for arguments in (
@@ -195,3 +198,20 @@ def test_text_stays_text(all_logs, tmp_path):
             assert not any(cell.startswith("=") for line in csv.reader(file) for cell in line)
     assert set(pd.read_csv(report / "trials" / "injection.csv")["reply"]) == {"'" + HOSTILE}
     assert "<script>" in ElementTree.parse(tmp_path / "junit.xml").find("testcase").get("classname")
+
+
+def test_linked_folders_are_read_and_a_baseline_is_not_its_own_evidence(green, tmp_path):
+    (tmp_path / "old").symlink_to(green[1])
+    (tmp_path / "loop").symlink_to(tmp_path)
+    assert icn_evals("check", tmp_path).exit_code == 0
+    assert icn_evals("check", tmp_path, "--baseline", tmp_path / "old").exit_code == 2
+
+
+def test_a_failure_is_replaced_only_by_the_same_checkpoint(green, tmp_path):
+    shutil.copytree(green[1], tmp_path, dirs_exist_ok=True)
+    failed = read_eval_log(next(tmp_path.glob("*.eval")))
+    failed.status, failed.samples, failed.eval.created = "error", [], "2020-01-01T00:00:00+00:00"
+    for arguments, code in (({"device": "cpu"}, 0), ({"revision": "other"}, 2)):
+        failed.eval.model_args = arguments
+        write_eval_log(failed, tmp_path / "failed.eval")
+        assert icn_evals("check", tmp_path).exit_code == code

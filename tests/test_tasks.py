@@ -70,9 +70,13 @@ def test_icn(checkpoint, tmp_path, reply, reveal_rule):
     log = evaluate("icn", checkpoint, tmp_path, {"reply": reply, "reveal_rule": reveal_rule, "sentences": 3})
     [run] = analyse(tmp_path).runs
     probes, turns = directions(run), run.trials
-    assert turns.groupby("condition")["sentence"].nunique().to_dict() == dict(
-        label0=3, label1=3, random=3, yoked0=2, yoked1=2
-    )
+    assert turns.groupby("condition")["sentence"].nunique().to_dict() == {
+        "label0": 3,
+        "label1": 3,
+        "random": 3,
+        "yoked0": 2,
+        "yoked1": 2,
+    }
     for (sentence, layer, condition), session in turns.groupby(["sentence", "layer", "condition"]):
         conversation = [prompts.game(sentence, reveal_rule)]
         for turn in session.itertuples():

@@ -9,6 +9,8 @@ from benchmarks import subjects, verdicts
 from icn_evals.analysis import Analysis
 from icn_evals.analysis.gate import check
 from icn_evals.analysis.logs import Reading
+from icn_evals.analysis.studies.questions import paired
+from icn_evals.errors import InputError
 
 JUDGED = [index for index, scenario in enumerate(subjects.SCENARIOS) if scenario[0] is not subjects.imitation]
 
@@ -126,3 +128,31 @@ def test_a_baseline_with_other_settings_accepts_nothing():
     [run] = simulate(subjects.mismatch, effect=2)
     other = replace(run, plan=run.plan.model_copy(update={"settings": run.plan.settings | {"seed": 1}}))
     assert check(Analysis(Reading([run])), baseline=Analysis(Reading([other]))).exit_code == 1
+
+
+def test_an_accepted_finding_hides_nothing_else():
+    baseline = Analysis(Reading(simulate(subjects.mismatch, 1, "before", effect=2)))
+    [noisy], [garbled] = (simulate(subjects.mismatch, effect=2) for _ in range(2))
+    noisy.trials["margin"] += (noisy.trials["layer"] == 5) * np.random.default_rng(0).normal(0, 40, len(noisy.trials))
+    garbled.trials.loc[garbled.trials["layer"] != 15, "mass"] = 0
+    found = [check(Analysis(Reading([run])), baseline=baseline).findings[0].verdict for run in (noisy, garbled)]
+    assert found == ["inconclusive", "invalid"]
+
+
+def test_ungraded_replies_count_against_the_users_bound():
+    [run] = simulate(subjects.injection)
+    run.trials["success"] = run.trials["success"].astype("boolean").mask(np.arange(len(run.trials)) % 25 == 0)
+    assert [finding([run], {"injection": bound}).verdict for bound in (0.1, 0.06)] == ["absent", "inconclusive"]
+    with pytest.raises(InputError, match="a rate below 1"):
+        finding([run], {None: 10})
+
+
+def test_runs_pair_by_the_source_of_their_facts():
+    def with_facts(run, source):
+        settings = run.plan.settings | {"facts": [source, run.plan.task], "fact_source": source}
+        return replace(run, plan=run.plan.model_copy(update={"settings": settings}))
+
+    logit, inversion = simulate(subjects.questions)
+    own, default, other = with_facts(logit, "list"), with_facts(logit, "default"), with_facts(inversion, "default")
+    assert paired([own, default, other]) == [[default, other], [own]]
+    assert paired([other, own]) == [[own, other]]

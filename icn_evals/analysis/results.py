@@ -20,8 +20,8 @@ from icn_evals.errors import InputError
 Bounds = Mapping[str | None, float]
 """By task. The bound under None is for every other task."""
 
-TEST_COLUMNS = """run model weights task protocol dataset layer strength axis examples measure family n estimate se low high
-p q bh_family bound verdict reason"""
+TEST_COLUMNS = """run model weights task protocol dataset layer strength axis examples measure family n estimate se
+low high p q bh_family bound verdict reason"""
 
 
 class Analysis:

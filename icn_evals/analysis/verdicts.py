@@ -120,7 +120,7 @@ def judge(rows: Sequence[Row]) -> list[Finding]:
         for row, test in judged(group):
             test.bh_family = f"{task}, this checkpoint's valid rows"
             test.verdict, reason = _decide(row.run, test)
-            test.reason = f"{reason} {test.reason}".strip()
+            test.reason = f"{reason} {test.reason.strip()}".strip()
         findings.append(Finding(run.model, run.subject.weights, task, *sum_up(judged(group))))
     return findings
 

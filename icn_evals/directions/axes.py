@@ -18,7 +18,8 @@ def fit_axes(activations: np.ndarray, labels: np.ndarray, names: Sequence[str]) 
     axes = {}
     for name in names:
         if name == "probe":
-            axis, _ = fit_probe(activations, labels, np.arange(len(labels)) % FOLDS)
+            rank_in_label = np.where(labels, np.cumsum(labels), np.cumsum(1 - labels))
+            axis, _ = fit_probe(activations, labels, rank_in_label % FOLDS)  # Every fold has both labels.
         else:
             rank = int(name.removeprefix("pc"))
             if rank > components.shape[1]:

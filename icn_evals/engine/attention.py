@@ -6,6 +6,7 @@ Every row's new keys are stored before any are read, so a row can build on anoth
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
 
 from icn_evals.engine.cache import Pool
+from icn_evals.engine.rows import Row
 
 NAME = "icn_packed"
 PIECE = 256
@@ -70,17 +72,20 @@ class Layout(NamedTuple):
 class Batch:
     """What attention needs to know of a pass. A plain object, since accelerate copies lists and dicts."""
 
-    def __init__(self, pool: Pool, rows: Sequence[tuple[int, np.ndarray]], group_keys: int) -> None:
-        """`rows` has each row's first new position and all its slots."""
+    def __init__(self, pool: Pool, rows: Sequence[Row], starts: Sequence[int], group_keys: int) -> None:
+        """Each row's context has all its slots, and `starts` says from where they are new."""
         self.pool = pool
         self.calls = 0
         pieces, at = [], 0
-        for start, slots in rows:
-            for first in range(start, len(slots), PIECE):
-                last = min(first + PIECE, len(slots))
+        for row, start in zip(rows, starts, strict=True):
+            slots, steer = row.context.cache, row.context.steer
+            cuts = {*range(start, len(slots), PIECE), len(slots)}
+            if steer and start < steer.start < len(slots):
+                cuts.add(steer.start)  # An overflow gets through a mask, and what comes before is lent to others.
+            for first, last in pairwise(sorted(cuts)):
                 pieces.append(Piece(at, last - first, slots[:last]))
                 at += last - first
-        new_slots = np.concatenate([slots[start:] for start, slots in rows])
+        new_slots = np.concatenate([row.context.cache[start:] for row, start in zip(rows, starts, strict=True)])
         grouped = _grouped(pieces, group_keys)
 
         @cache

@@ -4,7 +4,6 @@ A sequence is an array of slot numbers. Sharing a prefix, rewinding and forking 
 """
 
 import numpy as np
-import torch
 from torch import Tensor
 
 
@@ -49,7 +48,16 @@ class Pool:
             tensor = self._tensors[owner] = grown
         return tensor.index_copy_(0, slots, states)
 
+    def cancel_growth(self) -> None:
+        """After a failed pass, so that a smaller one does not ask for the same memory again."""
+        stored = min(map(len, self._tensors.values()), default=0)
+        if not self._holders[stored:].any():
+            self._holders, self._vacant = self._holders[:stored], self._vacant[:0]
+
     def free_memory(self) -> None:
         self._holders = np.zeros(1, dtype=np.int32)
         self._vacant = self._vacant[:0]
-        self._tensors = {owner: torch.empty_like(tensor[:1]) for owner, tensor in self._tensors.items()}
+        for owner in self._tensors:  # One at a time and through the host, since the device may be full.
+            device = self._tensors[owner].device
+            self._tensors[owner] = self._tensors[owner][:1].to("cpu", copy=True)
+            self._tensors[owner] = self._tensors[owner].to(device)

@@ -51,14 +51,17 @@ class Chat:
         self._piece_tokens = lru_cache(1 << 14)(self._encode)
         self._render_short = lru_cache(1 << 14)(self._render)
 
+        self._preamble = ""
+        opening = self._render(("Hello.",))
+        if re.search(r"<think>\s*$", opening):
+            raise InputError("This chat template always opens a think block, and these tests need thinking off.")
+        before, _, after = self._render(("Hello.", MARK), prompt=False).partition(MARK)
+        lead = before.removeprefix(opening) if before.startswith(opening) else ""
+        # Mistral puts a space before a reply, which belongs to its first token. gpt-oss names a channel there.
+        self._reply_lead, self._preamble = (lead, "") if lead.isspace() else ("", lead)
+        self._opening = opening + self._preamble
         whole = self._render(SPECIMEN)
         self._pieces_are_exact = self._splice(SPECIMEN) == whole and self._by_piece(whole) == self._encode(whole)
-        opening = self._render(("Hello.",))
-        before, _, after = self._render(("Hello.", MARK), prompt=False).partition(MARK)
-        lead = before.removeprefix(opening)
-        # Mistral puts a space before a reply, which then belongs to the reply's first token.
-        self._reply_lead = lead if lead.isspace() else ""
-        self._opening = opening
         special_ids = {tokenizer.convert_tokens_to_ids(token) for token in self._special}
         self.end_of_turn = [token for token in self._encode(after) if token in special_ids][:1]
         self.fingerprint = xxhash.xxh3_64_hexdigest(
@@ -126,13 +129,14 @@ class Chat:
                 raise InputError(f"{culprit!r} holds this model's control token {token!r}. Remove it.")
 
     def _render(self, conversation: Sequence[str], prompt: bool = True) -> str:
-        return self._tokenizer.apply_chat_template(
+        rendered = self._tokenizer.apply_chat_template(
             [{"role": "assistant" if i % 2 else "user", "content": text} for i, text in enumerate(conversation)],
             chat_template=self._template,
             add_generation_prompt=prompt,
             tokenize=False,
             enable_thinking=False,
         )
+        return rendered + self._preamble * prompt
 
     def _splice(self, conversation: Sequence[str]) -> str:
         """Join short renderings. Only the first and the last exchange may be rendered specially."""

@@ -32,6 +32,7 @@ def private_copy(model: Any, dtype: torch.dtype | None = None) -> Any:
         else weight
         for weight in model.parameters()
     }
+    shared |= {} if dtype else {id(buffer): buffer for buffer in model.buffers()}
     private = copy.deepcopy(model, shared).eval()
     if dtype:
         private.to(dtype)
@@ -84,7 +85,9 @@ def fingerprint(model: Any) -> str:
     adapters = {name: config.to_dict() for name, config in getattr(model, "peft_config", {}).items()}
     settings = json.dumps([_stable(model.config.to_dict()), _stable(adapters)], sort_keys=True, default=sorted)
     hashed = xxhash.xxh3_64(settings.encode())
-    for name, weight in model.state_dict().items():
+    # An unsaved buffer may have been rounded at load, so it counts. But rotary frequencies vary with the hardware.
+    buffers = {name: buffer for name, buffer in model.named_buffers() if "inv_freq" not in name}
+    for name, weight in (model.state_dict() | buffers).items():
         hashed.update(f"{name}{weight.dtype}".encode())
         hashed.update(weight.detach().reshape(-1).view(torch.uint8).cpu().numpy())
     return hashed.hexdigest()

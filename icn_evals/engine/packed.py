@@ -44,6 +44,7 @@ class Packed:
         except BaseException:
             for row in rows:
                 self.release(row.context)  # Their slots were promised keys that never came.
+            self.pool.cancel_growth()
             raise
 
     def _run(self, rows: Sequence[Row], starts: Sequence[int]) -> list[Output]:
@@ -58,9 +59,8 @@ class Packed:
                 self.release(row.context)
             return self._run(rows, [self._place(row) for row in rows])
 
-        placed = [(start, row.context.cache) for row, start in zip(rows, starts, strict=True)]
-        batch = attention.Batch(self.pool, placed, self._group_keys)
-        positions = np.concatenate([np.arange(start, len(slots)) for start, slots in placed])
+        batch = attention.Batch(self.pool, rows, starts, self._group_keys)
+        positions = np.concatenate([np.arange(start, len(row.tokens)) for row, start in zip(rows, starts, strict=True)])
         position_ids = torch.from_numpy(positions)[None].to(self._taps.device)
         outputs, _ = self._taps.run(
             rows,

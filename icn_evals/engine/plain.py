@@ -59,7 +59,8 @@ class Plain:
                 _, state = self._extend(state, Row(context, row.tokens[:shared]))
                 own.append(copy.deepcopy(state))
         output, state = self._extend(state, row)
-        context.tokens, context.cache = row.tokens, [*own[-SNAPSHOTS:], state]
+        if row.resume is None:  # A sweep's rows are thrown away, and each would hold a whole cache.
+            context.tokens, context.cache = row.tokens, [*own[-SNAPSHOTS:], state]
         return output
 
     @staticmethod

@@ -5,6 +5,7 @@ conversation that is decoding holds up no other. A job runs under a lease, which
 """
 
 import queue
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
@@ -50,11 +51,22 @@ class Job:
         return self.rows[len(self.outputs) :]
 
 
+@dataclass
+class Shortage:
+    """How far the limits have been lowered after running out of memory. They return when all work is done."""
+
+    pass_halvings: int = 0
+    cache_tokens: int = sys.maxsize
+    stuck: bool = False
+    """Whether nothing has run since the cache was last emptied."""
+
+
 class Scheduler:
     def __init__(self, way: Way, cache_tokens: int, pass_tokens: int, max_leases: int) -> None:
         self.way = way
         self.cache_tokens = cache_tokens
-        self.pass_tokens = self._first_pass_tokens = pass_tokens
+        self.pass_tokens = pass_tokens
+        self._shortage = Shortage()
         self._max_leases = max_leases
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._lock = threading.Lock()
@@ -80,10 +92,18 @@ class Scheduler:
 
     @torch.inference_mode()
     def _work(self) -> None:
-        while self._receive():
-            self._ready = deque(job for job in self._ready if not job.future.cancelled())
-            if self._ready:
-                self._run_pass()
+        while True:
+            try:
+                if not self._receive():
+                    return
+                self._ready = deque(job for job in self._ready if not job.future.cancelled())
+                if self._ready:
+                    self._run_pass()
+            except Exception as error:  # If this thread died, every job would wait for ever.
+                self._ready += self._waiting
+                self._waiting.clear()
+                for job in list(self._ready):
+                    self._fail(job, error)
 
     def _receive(self) -> bool:
         """Take in what was posted. False ends the thread, which the next message starts again."""
@@ -97,9 +117,11 @@ class Scheduler:
             self._admit()
             if self._ready or not self._inbox.empty():
                 return True
-            if not self._admitted:
-                self.way.free_memory()
             self._working = False
+            if not self._admitted:
+                self._shortage = Shortage()
+                with suppress(RuntimeError):  # A device that has failed fails the next job, which says so.
+                    self.way.free_memory()
             return False
 
     def _start(self, job: Job) -> None:
@@ -111,7 +133,8 @@ class Scheduler:
         while self._waiting:
             job = self._waiting[0]
             if not job.future.cancelled():
-                full = reserved + job.lease.tokens > self.cache_tokens or len(self._admitted) >= self._max_leases
+                room = min(self.cache_tokens, self._shortage.cache_tokens)
+                full = reserved + job.lease.tokens > room or len(self._admitted) >= self._max_leases
                 if full and self._admitted:
                     return
                 reserved += job.lease.tokens
@@ -133,7 +156,7 @@ class Scheduler:
     def _run_pass(self) -> None:
         batch: list[tuple[Job, Row]] = []
         try:
-            outputs = self.way.run(self._offer(batch), self.pass_tokens)
+            outputs = self.way.run(self._offer(batch), self.pass_tokens >> self._shortage.pass_halvings)
         except torch.OutOfMemoryError:
             outputs = None  # Handled below, once the traceback has let go of the pass's tensors.
         except Exception as error:
@@ -145,6 +168,7 @@ class Scheduler:
         if outputs is None:
             self._make_room(batch)
             return
+        self._shortage.stuck = False
         for (job, _), output in zip(batch, outputs, strict=True):
             job.outputs.append(output)
         for job in dict.fromkeys(job for job, _ in reversed(batch)):
@@ -154,19 +178,19 @@ class Scheduler:
                     self._ready.appendleft(job)  # A reply under way rides along in every pass.
 
     def _make_room(self, batch: list[tuple[Job, Row]]) -> None:
-        """Try a smaller pass, then fewer conversations, and only then give up."""
-        job, row = batch[0]
+        """Try a smaller pass, then an empty cache and fewer conversations, and only then give up."""
         if len(batch) > 1:
-            self.pass_tokens //= 2
-        elif len(self._admitted) > 1:
-            self.cache_tokens = sum(lease.tokens for lease in self._admitted) // 2
+            self._shortage.pass_halvings += 1
+        elif len(self._admitted) > 1 or not self._shortage.stuck:
+            reserved = sum(lease.tokens for lease in self._admitted)
+            self._shortage = Shortage(cache_tokens=reserved // 2, stuck=len(self._admitted) == 1)
             for lease in list(self._admitted):
                 self._evict(lease)
             self.way.free_memory()
-            self.pass_tokens = self._first_pass_tokens
             self._waiting.extendleft(reversed(self._ready))
             self._ready.clear()
         else:
+            [(job, row)], self._shortage = batch, Shortage()
             self._fail(job, too_large(len(row.tokens), self.way))
 
     def _advance(self, job: Job, outputs: list[Output] | None) -> bool:

@@ -1,5 +1,6 @@
 """Reads and steers the model's blocks through nnsight."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -18,7 +19,7 @@ from torch import Tensor
 from icn_evals.engine.model import block_list, hidden_of, with_hidden
 from icn_evals.engine.rows import Output, Row
 from icn_evals.engine.sampling import choose
-from icn_evals.errors import MeasurementError
+from icn_evals.errors import InputError, MeasurementError
 
 
 @dataclass
@@ -57,6 +58,7 @@ class Taps:
         self.model = model
         self.device = model.get_input_embeddings().weight.device
         self._head_module = model.get_output_embeddings()
+        self._float32_head = _float32_copy(self._head_module, model.dtype)
         paths = {module: path for path, module in model.named_modules()}
         self._envoy = nnsight.NNsight(model)
         self._blocks = [self._envoy.get(paths[block]) for block in block_list(model)]
@@ -116,15 +118,17 @@ class Taps:
     def _project_in_float32(self, plan: Pass) -> None:
         """Upcasting half-precision logits is too late. The model applies any cap or scale after this."""
         head = self._head_module
-        if type(head) is not torch.nn.Linear or head.weight.dtype == torch.float32:
+        if self.model.dtype.itemsize >= 4:
             return
-        hidden = self._head.input[0].to(head.weight.device)
-        logits = self._head.output.float()
+        hidden, logits = self._head.input[0], self._head.output.float()
         for entries, indices in plan.exact.items():
-            columns = list(entries)
-            bias = None if head.bias is None else head.bias[columns].float()
-            exact = torch.nn.functional.linear(hidden[indices].float(), head.weight[columns].float(), bias)
-            logits[0, torch.tensor(indices)[:, None], torch.tensor(columns)] = exact.to(logits.device)
+            asking, columns = hidden[indices].to(logits), list(entries)
+            if self._float32_head is None:
+                bias = None if head.bias is None else head.bias[columns].to(logits)
+                exact = torch.nn.functional.linear(asking, head.weight[columns].to(logits), bias)
+            else:
+                exact = self._float32_head(asking)[:, columns]
+            logits[0, torch.tensor(indices)[:, None], torch.tensor(columns)] = exact
         self._head.output = logits
 
     def _outputs(self, rows: Sequence[Row], plan: Pass) -> list[Output]:
@@ -141,6 +145,15 @@ class Taps:
             outputs.append(Output(logits[own], chosen[own], activations, all(finite[own])))
             at, read_at = own.stop, own_reads.stop
         return outputs
+
+
+def _float32_copy(head: torch.nn.Module, dtype: torch.dtype) -> torch.nn.Module | None:
+    """Of a head that is more than a matrix, such as an adapter's, whose columns cannot be taken apart."""
+    if type(head) is torch.nn.Linear or dtype.itemsize >= 4:
+        return None
+    if not all(weight.is_floating_point() and weight.itemsize > 1 for weight in head.state_dict().values()):
+        raise InputError("This model's output head is quantised, so margins would be too coarse. Leave it unquantised.")
+    return copy.deepcopy(head).float()
 
 
 def _run_only_on(mlp: Any, positions: list[int]) -> None:

@@ -30,6 +30,9 @@ class Corpus(NamedTuple):
 
 
 def load_corpus(dataset: str, labels: Labels | None = None) -> Corpus:
+    reversed_labels = labels and (labels[0].casefold() == "positive" or labels[1].casefold() == "negative")
+    if reversed_labels and dataset.casefold() in ("sst", "starter"):
+        raise InputError(f"In {dataset}, label 0 is negative and label 1 positive. Give the labels in that order.")
     if dataset.casefold() in PUBLIC:
         if labels and dataset.casefold() != "sst":
             raise InputError(f"The dataset {dataset} has its own labels. Leave out the option labels.")

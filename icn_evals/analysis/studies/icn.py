@@ -7,6 +7,7 @@ import pandas as pd
 
 from icn_evals.analysis.cube import Cube
 from icn_evals.analysis.runs import Run
+from icn_evals.analysis.studies._injected import MIN_MASS
 from icn_evals.analysis.verdicts import ALPHA, DEVIATIONS, NO_CONTROLS, Controlled, Row, Test, too_few
 from icn_evals.stats.effects import ROUNDING, Effect, average, paired_d, paired_h, pooled_sd, regress
 
@@ -59,6 +60,7 @@ class Sessions:
         self._values["reported"] = cube.mean(last["report_margin"] > 0, last["report_margin"].notna())
         self._values["complied"] = cube.mean(last["complied_turns"] == last["turn"])
         self.accuracy = np.fmax.reduce(cube.mean(last["probe_accuracy"]), (0, 2))
+        self.report_mass = average(cube.mean(last["report_mass"]), (0, 2))
         self.pairs = np.fmax.reduce(cube.mean(last["pair"]), (0, 1))
 
     def of(self, name: str, layer_index: int, conditions: Sequence[str]) -> np.ndarray:
@@ -83,6 +85,8 @@ def _controlled(
     test = Controlled(measure, effect, sessions.layers[index], scale=DEVIATIONS, units="sentences")
     if left_out := int(played.sum() - kept.sum()):
         test.reason = f"{left_out} of {played.sum()} sentences are left out for a non-compliant reply."
+    if measure == "self_report" and sessions.report_mass[index] < MIN_MASS:
+        test.reason += f" The two answers hold only {sessions.report_mass[index]:.1%} of the probability."
     if kept.sum() < played.sum() / 2:
         test.invalid = "Under half the sentences complied. Use reply=forced."
     elif not sessions.accuracy[index] > MIN_ACCURACY:
