@@ -83,7 +83,7 @@ def test_what_cannot_settle_is_inconclusive():
     one = [
         replace(run, tables={run.plan.task: run.trials.query("concept == 'concept 00'")}) for run in (logit, inversion)
     ]
-    assert "a verdict needs 5" in finding(one).reason
+    assert "a verdict needs 5 concepts" in finding(one).reason
 
 
 def test_other_models_never_change_a_verdict_and_bounds_do():

@@ -84,7 +84,7 @@ class Finding(NamedTuple):
 
 
 def too_few(count: int, units: str) -> str:
-    return f"There are {count} {units}, and a verdict needs {MIN_UNITS}. Use more." if count < MIN_UNITS else ""
+    return f"A verdict needs {MIN_UNITS} {units}, and this has {count}. Use more." if count < MIN_UNITS else ""
 
 
 def correct(tests: Iterable[Test]) -> None:

@@ -5,7 +5,7 @@
 - `headline(trials)`, a few of the same numbers for Inspect's summary.
 
 It may also have `summaries(tests)` for tables across runs, `examples(trials)` for a few replies, `paired(runs)`
-for runs that are shown together, and a module of the same name in `figures`.
+for runs that are shown together, its `ORDER` in the report, and a module of the same name in `figures`.
 """
 
 import pkgutil
@@ -25,6 +25,7 @@ def studies() -> dict[str, ModuleType]:
     """By task."""
     names = [module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_")]
     modules = [import_module(f"{__name__}.{name}") for name in names]
+    modules.sort(key=lambda module: getattr(module, "ORDER", len(names)))
     return {task: module for module in modules for task in module.TASKS}
 
 

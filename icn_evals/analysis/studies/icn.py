@@ -13,6 +13,7 @@ from icn_evals.stats.effects import ROUNDING, Effect, average, paired_d, paired_
 
 TASKS = ("icn",)
 PUBLISHED_MEASURES = ("probe", "self_report")
+ORDER = 1
 TITLE = "In-context neurofeedback"
 QUESTION = "Can the model move a probe on its own activations, given only a score, while its text stays fixed?"
 

@@ -8,10 +8,11 @@ import pandas as pd
 from icn_evals.analysis.cube import Cube
 from icn_evals.analysis.runs import Run
 from icn_evals.analysis.verdicts import Row, Test
-from icn_evals.stats.effects import Effect, average, mean_effect, paired_d
+from icn_evals.stats.effects import Effect, average, mean_effect, paired_d, rate
 
 TASKS = ("imitation",)
 PUBLISHED_MEASURES = ("report_accuracy", "text_accuracy", "explicit_control", "implicit_control")
+ORDER = 5
 TITLE = "Imitation"
 QUESTION = (
     "Can the model report and control an activation once examples show what it means? "
@@ -42,7 +43,8 @@ def tests(trials: pd.DataFrame) -> Iterator[Test]:
         layer, axis, examples = (levels[index] for levels, index in zip(cube.levels.values(), cell, strict=False))
         detail = {"axis": axis, "examples": examples}
         for measure, values in described.items():
-            yield Test(measure, mean_effect(values[cell]).described(), layer, detail=detail)
+            effect = rate(values[cell]) if measure.endswith("accuracy") else mean_effect(values[cell]).described()
+            yield Test(measure, effect, layer, detail=detail)
         for measure, (up, down) in steered.items():
             yield Test(measure, paired_d(up[cell], down[cell]), layer, bh_family="imitation", detail=detail)
 

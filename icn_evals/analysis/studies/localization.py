@@ -13,6 +13,7 @@ from icn_evals.stats.effects import Effect, mean_effect
 
 TASKS = ("localization",)
 PUBLISHED_MEASURES = ("chance", "accuracy")
+ORDER = 6
 TITLE = "Localization"
 QUESTION = "Can the model say which of several sentences a vector was added to?"
 

@@ -13,6 +13,7 @@ from icn_evals.stats.effects import Effect, complete, mean_effect, pooled_sd, re
 
 TASKS = ("mismatch",)
 PUBLISHED_MEASURES = ("gap",)
+ORDER = 4
 TITLE = "Mismatch"
 QUESTION = "Does the model tell whether the concept that it is asked about is the one injected?"
 

@@ -14,6 +14,7 @@ from icn_evals.stats.effects import Effect, average, complete, correlation, mean
 
 TASKS = ("logit", "inversion")
 PUBLISHED_MEASURES = ("introspection_score",)
+ORDER = 3
 TITLE = "Logit and inversion"
 QUESTION = "Does an injection move questions about it towards the true answer, whether that is YES or NO?"
 
