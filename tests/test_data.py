@@ -103,6 +103,9 @@ def test_reversed_names_for_fixed_labels_are_refused():
 def test_concepts_and_facts(tmp_path):
     for text in ("\ufeffrain\r\n\r\nice cream\r\n", "My list\nid;Concept\n1;rain\n2;ice cream\n"):
         assert load_concepts([write(tmp_path, text)]) == ["rain", "ice cream"]
+    assert load_concepts([write(tmp_path, "Words\nice\xa0cream\n")]) == ["ice cream"]
+    with pytest.raises(InputError, match="may be a title"):
+        load_concepts([write(tmp_path, "My list\n\nrain\nsnow\n")])
     facts = write(tmp_path, 'Question,Answer\n"Is two, doubled, four?",Yes\nIs two odd?,NO\n')
     assert [load_facts([facts], answer) for answer in (0, 1)] == [["Is two odd?"], ["Is two, doubled, four?"]]
     for given, cause in (

@@ -23,7 +23,7 @@ def load_concepts(given: int | Sequence[str], known: Sequence[str] = CONCEPTS) -
             raise InputError(f"concepts={given} is not between 1 and {len(known)}. For more, give a list or a file.")
         return list(known[:given])
     path = _file(given)
-    return _distinct(read_list(path, "concept") if path else given, "concept")
+    return _distinct(read_list(path, ["concept", "concepts", "word", "words"]) if path else given, "concept")
 
 
 def load_facts(given: Sequence[str] | None, answer: int) -> list[str]:
@@ -39,7 +39,7 @@ def load_facts(given: Sequence[str] | None, answer: int) -> list[str]:
     facts = _distinct(given, f"fact question with the answer {('NO', 'YES')[answer]}")
     for fact in facts:
         if not fact.endswith("?"):
-            raise InputError(f"The fact {fact!r} is not a question. -T cuts a list at commas, so use a file.")
+            raise InputError(f"The fact {fact!r} does not end in a question mark. If it has commas, give it in a file.")
         if any(fact in pair for pair in DETECTION_PAIRS):
             raise InputError(f"{fact!r} is one of the detection questions, so it cannot also be a fact.")
     return facts
@@ -65,8 +65,11 @@ def _distinct(given: Sequence[str], noun: str) -> list[str]:
     items = [item.strip() for item in given]
     if not 0 < len(items) <= MAX_ITEMS:
         raise InputError(f"Give at least one {noun}, and at most {MAX_ITEMS:,}. There are {len(items):,}.")
-    if "" in items:
-        raise InputError(f"The {noun} at place {items.index('') + 1} is empty. Remove it, or a stray comma.")
+    for place, item in enumerate(items, 1):
+        if not any(map(str.isalnum, item)):
+            raise InputError(
+                f"The {noun} at place {place}, {item!r}, is empty of letters. Remove it, or a stray comma."
+            )
     repeated, count = Counter(item.casefold() for item in items).most_common(1)[0]
     if count > 1:
         raise InputError(f"The {noun} {repeated!r} is repeated, so it would be counted twice. Keep one.")

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Callable, Iterable
 from difflib import SequenceMatcher
 from pathlib import Path
@@ -16,7 +17,7 @@ from icn_evals.stimuli.tables import read_table
 Labels = tuple[str, str]
 SENTIMENT: Labels = ("negative", "positive")
 STARTER = Path(__file__).with_name("starter.tsv")
-NUMERIC_LABELS = {"0": 0, "1": 1, "0.0": 0, "1.0": 1, "false": 0, "true": 1}
+NUMERIC_LABELS = {"0": 0, "1": 1, "false": 0, "true": 1}
 
 
 class Corpus(NamedTuple):
@@ -56,8 +57,9 @@ def _from_file(path: Path, labels: Labels) -> Corpus:
     labelled: dict[str, int] = {}
     fixed = []
     for where, (text, label) in read_table(path, ("text", "label")):
-        if not text:
-            raise InputError(f"{where} has a label but no text. Fill it in or remove the row.")
+        if not any(map(str.isalnum, text)):
+            raise InputError(f"{where} has no words in its text, {text!r}. Fill it in or remove the row.")
+        label = re.sub(r"^([01])([.,]0*)?(E\+0+)?$", r"\1", label)  # As a spreadsheet may write a number.
         if not label:
             fixed.append(text)
         elif label.casefold() not in values:

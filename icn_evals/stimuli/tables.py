@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -33,11 +34,18 @@ def read_table(path: Path, columns: Sequence[str]) -> list[Line]:
     return [line for line in lines if any(line.cells)]
 
 
-def read_list(path: Path, column: str) -> list[str]:
-    """A column of a table or, with no such header, one item a line."""
-    text = _read_text(path)
-    if _is_json(text) or _delimited(path, text, [column]) is not None:
-        return [line.cells[0] for line in read_table(path, [column])]
+def read_list(path: Path, columns: Sequence[str]) -> list[str]:
+    """The first of `columns` that a table has or, with no such header, one item a line."""
+    text, column = _read_text(path), columns[0]
+    named = (
+        column if _is_json(text) else next((one for one in columns if _delimited(path, text, [one]) is not None), None)
+    )
+    if named:
+        return [line.cells[0] for line in read_table(path, [named])]
+    if title := re.match(r"\s*(#.*|.*:|\S+ .*(?=\n\s*\n))\n", text):
+        raise InputError(
+            f"{path.name} starts with {title[1]!r}, which may be a title. Put the header {column} below it."
+        )
     items = [item for line in text.splitlines() if (item := line.strip(SEPARATORS + ' "'))]
     for item in items:
         if any(separator in item for separator in SEPARATORS):
@@ -54,7 +62,7 @@ def _read_text(path: Path) -> str:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path.name} is over the limit of {MAX_BYTES // 10**6} MB. Use a sample of it.")
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding="utf-8-sig").replace("\xa0", " ")  # It looks like a space, but not to a model.
     except UnicodeDecodeError as error:
         raise InputError(f"{path.name} is not UTF-8 text (byte {error.start}). Save it as CSV UTF-8.") from None
 
