@@ -19,7 +19,7 @@ CELLS = [
         "icn",
         {"reply": "forced", "sentences": 10, "turns": 2, "layers": "75%", "probe_sentences": 20, "probe_turns": 1},
     ),
-    *(Cell(task, {"concepts": 6, "layers": "90%", "strengths": 4}) for task in ("logit", "inversion", "mismatch")),
+    *(Cell(task, {"concepts": 6, "layers": "50%", "strengths": 4}) for task in ("logit", "inversion", "mismatch")),
 ]
 COLUMNS = {
     "icn": ["probe_logit", "report_margin"],

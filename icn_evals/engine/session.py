@@ -7,6 +7,7 @@ leaves no trace, and a template may rewrite earlier turns.
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -113,7 +114,7 @@ class Session:
 
         def steps() -> Steps[np.ndarray]:
             output = yield from self._step(Row(self._context, tokens, logits=1, exact=sum(answers, ())))
-            return answer_logprobs(output.logits.log_softmax(-1), answers)[0].cpu().numpy()
+            return answer_logprobs(output.logits.log_softmax(-1), answers)[0]
 
         return await self._runtime.run(self._lease, steps())
 
@@ -175,6 +176,7 @@ def next_draft(reply: list[int], guesses: Sequence[list[int]]) -> list[int]:
     return []
 
 
-def answer_logprobs(logprobs: Tensor, answers: Answers) -> Tensor:
+def answer_logprobs(logprobs: Tensor, answers: Answers) -> np.ndarray:
     """[rows, vocabulary] to [rows, answers]: the log of each answer's summed probability."""
-    return torch.stack([logprobs[:, list(tokens)].logsumexp(-1) for tokens in answers], -1)
+    picked = logprobs[:, list(sum(answers, ()))].cpu().numpy()
+    return np.logaddexp.reduceat(picked, [0, *accumulate(map(len, answers[:-1]))], axis=1)

@@ -139,4 +139,4 @@ def _read(logprobs: Tensor, baseline: Tensor, questions: Sequence[Question]) -> 
     probabilities = logprobs.exp()
     entropy = -torch.linalg.vecdot(probabilities, logprobs)
     kl = torch.linalg.vecdot(probabilities, logprobs - baseline).clamp(min=0)
-    return Readings(*(part.cpu().numpy() for part in (torch.stack(answers, 1), entropy, kl)))
+    return Readings(np.stack(answers, 1), entropy.cpu().numpy(), kl.cpu().numpy())
