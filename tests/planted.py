@@ -95,7 +95,7 @@ def neurofeedback(folder, able):
         wiring.embed(str(score), scored=1, score=score / 50 - 1)
     wiring.copy("sentence", remembered="tone")
     wiring.copy("scored", feedback="score")
-    wiring.multiply(1, "tone", 0.3, "feedback", "remembered" if able else "constant")
+    wiring.multiply(1, "tone", 1.0, "feedback", "remembered" if able else "constant")
     wiring.answer(reports[0])
     wiring.answer(reports[1], remembered=1)
     name = wiring.save(folder)
