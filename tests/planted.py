@@ -95,7 +95,9 @@ def neurofeedback(folder, able):
         wiring.embed(str(score), scored=1, score=score / 50 - 1)
     wiring.copy("sentence", remembered="tone")
     wiring.copy("scored", feedback="score")
-    wiring.multiply(1, "tone", 1.0, "feedback", "remembered" if able else "constant")
+    wiring.multiply(1, "tone", 0.5, "feedback", "remembered" if able else "constant")
+    for scratch in ("remembered", "feedback"):
+        wiring.multiply(1, scratch, -1, scratch, "sentence")  # Erased, or the probe would read it instead.
     wiring.answer(reports[0])
     wiring.answer(reports[1], remembered=1)
     name = wiring.save(folder)
