@@ -169,7 +169,7 @@ class InjectionOptions(ConceptOptions):
     PAPER = ConceptOptions.PAPER | {"layers": None, "trials": 5}
 
     layers: Layers | None = ["25%", "50%", "75%"]
-    concepts: Annotated[int | list[str], BeforeValidator(_count_or_list)] = 8
+    concepts: Annotated[int | list[str], BeforeValidator(_count_or_list)] = 6
     strengths: Annotated[list[Finite], Field(min_length=1, max_length=100), Listed, Distinct] = [4.0]
     trials: Annotated[Whole, Field(ge=1, le=1000)] = 2
     temperature: Annotated[Finite, Field(ge=0)] = 0.7
