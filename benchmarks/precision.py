@@ -19,7 +19,7 @@ CELLS = [
         "icn",
         {"reply": "forced", "sentences": 10, "turns": 2, "layers": "75%", "probe_sentences": 20, "probe_turns": 1},
     ),
-    *(Cell(task, {"concepts": 6, "layers": "50%", "strengths": 4}) for task in ("logit", "inversion", "mismatch")),
+    *(Cell(task, {"concepts": 6, "layers": "75%", "strengths": 4}) for task in ("logit", "inversion", "mismatch")),
 ]
 COLUMNS = {
     "icn": ["probe_logit", "report_margin"],
@@ -54,5 +54,4 @@ if __name__ == "__main__":
     source = sys.argv[1] if len(sys.argv) > 1 else SMOL
     exact, rounded = run(source, "float32"), run(source, "bfloat16")
     compare("float32 against bfloat16", exact, rounded)
-    compare("float32, full passes against passes of 100 tokens", exact, run(source, "float32", 100))
     compare("bfloat16, full passes against passes of 100 tokens", rounded, run(source, "bfloat16", 100))

@@ -10,7 +10,7 @@ import torch
 
 from icn_evals.engine.chat import SPECIMEN, Chat
 from icn_evals.engine.check import LENGTH, choose_way
-from icn_evals.engine.model import block_list, context_window, fingerprint, free_bytes, private_copy
+from icn_evals.engine.model import block_list, context_window, fingerprint, free_bytes, keep_freed_memory, private_copy
 from icn_evals.engine.rows import Steer
 from icn_evals.engine.scheduler import Scheduler, too_large
 from icn_evals.engine.session import Runtime, Session
@@ -31,9 +31,11 @@ class Engine:
         self.dtype: torch.dtype = model.dtype
         self.way, self.difference = choose_way(model, self.chat.prompt(SPECIMEN)[-2 * LENGTH :])
 
+        if self.device.type == "cpu":
+            keep_freed_memory()
         self._fitting_tokens = free_bytes(model) // self.way.bytes_per_token()
         # A CPU reaches its full speed on a small batch, and shares its memory with everything else.
-        share, pass_tokens, leases = (0.7, 8192, 512) if self.device.type == "cuda" else (0.25, 1024, 128)
+        share, pass_tokens, leases = (0.7, 8192, 512) if self.device.type == "cuda" else (0.25, 2048, 128)
         self.scheduler = Scheduler(self.way, int(share * self._fitting_tokens), pass_tokens, leases)
         ends = np.ravel(model.generation_config.eos_token_id).tolist()
         stop_tokens = frozenset([*ends, tokenizer.eos_token_id, *self.chat.end_of_turn]) - {None}
