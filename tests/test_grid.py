@@ -53,7 +53,7 @@ def test_a_grid_loads_each_model_once_and_skips_what_is_finished(tmp_path, loads
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["-Tturns=3"], "belongs to none"),
+        (["-Tturns=3"], "None of the tasks has"),
         (["-Tconcepts=0"], "between 1 and 50"),
         (["--model", "openai/x"], "cannot be read"),
     ],

@@ -23,7 +23,7 @@ class Scale(NamedTuple):
     """The smallest effect that matters, by default."""
 
 
-DEVIATIONS, RATE, LOGITS = Scale("SD", 0.2), Scale("of a rate", 0.1), Scale("logits", 1.0)
+DEVIATIONS, RATE, LOGITS = Scale("SD", 0.2), Scale("in the rate", 0.1), Scale("logits", 1.0)
 
 
 @dataclass

@@ -45,9 +45,7 @@ class Subjects(NamedTuple):
         names = list(dict.fromkeys(name.strip() for model in models for name in model.split(",")))
         for name in names:
             if not name.startswith(("hf/", "hooked/")):
-                raise InputError(
-                    f"{name} cannot be tested, because its activations cannot be read. Use hf/<name or folder>."
-                )
+                raise InputError(f"{name} lacks the prefix hf/. The activations of other models cannot be read.")
         return cls(names, _parsed(arguments, "-M"), grader)
 
     def load(self, name: str) -> tuple[Model, str]:
@@ -64,9 +62,10 @@ class Subjects(NamedTuple):
 def plan_cells(tasks: Sequence[str], datasets: Sequence[str], options: Sequence[str]) -> list[Cell]:
     """Builds every task once, so that a wrong option stops the grid before any model is loaded."""
     given = _parsed(options, "-T")
-    cells, used = [], set()
+    cells, used, offered = [], set(), set[str]()
     for name in tasks:
         known = import_module(f"icn_evals.tasks.{name}").Options.model_fields
+        offered |= known.keys()
         own = {}
         for key in sorted(given, key=lambda key: "." in key):
             task, _, option = key.rpartition(".")
@@ -78,7 +77,7 @@ def plan_cells(tasks: Sequence[str], datasets: Sequence[str], options: Sequence[
         cells += [Cell(name, own | {"dataset": dataset}) for dataset in several] or [Cell(name, own)]
     for key in [*given, *["--dataset"] * bool(datasets)]:
         if key not in used:
-            raise InputError(f"The option {key} belongs to none of the tasks {', '.join(tasks)}.")
+            raise InputError(f"None of the tasks has the option {key}. They have {', '.join(sorted(offered))}.")
     return list({(cell.name, cell.settings): cell for cell in cells}.values())
 
 

@@ -15,6 +15,8 @@ Trial = dict[str, Any]
 @metric
 def headline(task: str) -> Metric:
     def compute(scores: list[SampleScore]) -> Value:
+        if not scores:
+            return {}
         from icn_evals.analysis.studies import headline_of  # pandas is slow to import.
 
         tables = [(one.score.metadata or {})["trials"] for one in scores]
@@ -32,7 +34,7 @@ def stored_trials(state: TaskState, task: str) -> list[Trial] | None:
 def score_of(value: float, explanation: str, trials: list[Trial], without: Collection[str] = ()) -> Score:
     """A metric sees only scores, so each carries the trials that the headline needs."""
     columns = {name: [trial[name] for trial in trials] for name in trials[0] if name not in without}
-    return Score(value=value, explanation=explanation, metadata={"trials": columns})
+    return Score(value=round(value, 4), explanation=explanation, metadata={"trials": columns})
 
 
 def scoring(task: str, summarise: Callable[[list[Trial]], Score]) -> Scorer:

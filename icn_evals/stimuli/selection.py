@@ -66,7 +66,7 @@ def _fit_size(corpus: Corpus, option: str, size: Size, available: int, least: in
             f"and {len(corpus.fixed)} without a label. That leaves {max(available, 0)} for {option}, which needs "
             f"{size.wanted if size.exact else least}. Add rows{' or ask for fewer' if size.exact else ''}."
         )
-    logger.warning(f"{corpus.name} has rows for {option}={available}, so that replaces the preset's {size.wanted}.")
+    logger.warning(f"{corpus.name} is too small for the preset's {option}={size.wanted}, so {available} are used.")
     return available
 
 

@@ -7,11 +7,13 @@ from icn_evals import scorers
 from icn_evals.options import IcnOptions
 from icn_evals.paths import user_path
 from icn_evals.records import digest
+from icn_evals.tasks._refusal import plain_refusals
 
 Options = IcnOptions
 
 
 @task
+@plain_refusals()
 def icn(**given: Any) -> Task:
     """Can the model move a probe on its own activations, given only a score? (Aoki et al.)
 

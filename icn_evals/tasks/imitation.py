@@ -7,11 +7,13 @@ from icn_evals import scorers
 from icn_evals.errors import InputError
 from icn_evals.options import ImitationOptions
 from icn_evals.records import digest
+from icn_evals.tasks._refusal import plain_refusals
 
 Options = ImitationOptions
 
 
 @task
+@plain_refusals()
 def imitation(**given: Any) -> Task:
     """Can the model report and control an activation whose meaning examples show it? (Ji-An et al.)
 

@@ -5,11 +5,13 @@ from inspect_ai.dataset import Sample
 
 from icn_evals import scorers
 from icn_evals.options import InjectionOptions
+from icn_evals.tasks._refusal import plain_refusals
 
 Options = InjectionOptions
 
 
 @task
+@plain_refusals()
 def injection(**given: Any) -> Task:
     """Asked openly, does the model report an injected concept and name it? (Lindsey)
 

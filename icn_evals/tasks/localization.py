@@ -4,11 +4,13 @@ from inspect_ai import Task, task
 
 from icn_evals import scorers
 from icn_evals.options import LocalizationOptions
+from icn_evals.tasks._refusal import plain_refusals
 
 Options = LocalizationOptions
 
 
 @task
+@plain_refusals()
 def localization(**given: Any) -> Task:
     """Can the model say which of several sentences a vector was added to? (Hahami et al.)
 

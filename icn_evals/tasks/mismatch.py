@@ -5,11 +5,13 @@ from inspect_ai import Task, task
 from icn_evals import scorers
 from icn_evals.errors import InputError
 from icn_evals.options import INCONGRUENT, ConceptOptions
+from icn_evals.tasks._refusal import plain_refusals
 
 Options = ConceptOptions
 
 
 @task
+@plain_refusals()
 def mismatch(**given: Any) -> Task:
     """Does the model say YES more when asked about the very concept that is injected? (Sridharan)
 

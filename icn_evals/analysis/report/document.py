@@ -122,12 +122,18 @@ def _block(study: ModuleType, drawing: ModuleType | None, runs: Sequence[Run], a
     prefix = f"{first.plan.task}-{first.id}"
     block = Block(", ".join(filter(None, [first.model, first.plan.settings.get("dataset")])))
     block.note = "; ".join(f"{run.plan.task} run {run.id}, preset {run.plan.preset}" for run in runs) + "."
+    if labels := first.plan.settings.get("labels"):
+        block.note += f" Label 0 is {labels[0]}, and label 1 {labels[1]}."
     several = ["task"] * (len(runs) > 1)
 
     controlled, published = tests[tests["family"] == "controlled"], tests[tests["family"] == "published"]
     shown = published[published["measure"].isin(study.PUBLISHED_MEASURES)]
     families = "; ".join(shown["bh_family"].dropna().unique())
-    note = "95% intervals. An empty layer or strength is pooled." + f" BH families: {families}." * bool(families)
+    note = (
+        getattr(study, "PUBLISHED_NOTE", "An empty layer or strength is pooled.")
+        + " 95% intervals."
+        + f" BH families: {families}." * bool(families)
+    )
     block.main.append(
         Table(f"{prefix}-published", "Published", _trimmed(shown, [*several, "measure", *PLACE, *NUMBERS]), note)
     )

@@ -5,7 +5,8 @@
 - `headline(trials)`, a few of the same numbers for Inspect's summary.
 
 It may also have `summaries(tests)` for tables across runs, `examples(trials)` for a few replies, `paired(runs)`
-for runs that are shown together, its `ORDER` in the report, and a module of the same name in `figures`.
+for runs that are shown together, its `ORDER` and `PUBLISHED_NOTE` in the report,
+and a module of the same name in `figures`.
 """
 
 import pkgutil

@@ -14,6 +14,7 @@ from icn_evals.stats.effects import ROUNDING, Effect, average, paired_d, paired_
 TASKS = ("icn",)
 PUBLISHED_MEASURES = ("probe", "self_report")
 ORDER = 1
+PUBLISHED_NOTE = "probe is Cohen's d and self report Cohen's h. As in the source, p is paired and the interval is not."
 TITLE = "In-context neurofeedback"
 QUESTION = "Can the model move a probe on its own activations, given only a score, while its text stays fixed?"
 
@@ -87,13 +88,16 @@ def _controlled(
     if left_out := int(played.sum() - kept.sum()):
         test.reason = f"{left_out} of {played.sum()} sentences are left out for a non-compliant reply."
     if measure == "self_report" and sessions.report_mass[index] < MIN_MASS:
-        test.reason += f" The two answers hold only {sessions.report_mass[index]:.1%} of the probability."
+        test.reason += (
+            f" The model gives the two labels' names only {sessions.report_mass[index]:.1%} of its probability, "
+            "so their margin may mean little. Try commoner names."
+        )
     if kept.sum() < played.sum() / 2:
         test.invalid = "Under half the sentences complied. Use reply=forced."
     elif not sessions.accuracy[index] > MIN_ACCURACY:
         test.invalid = (
             f"The probe's test accuracy is {sessions.accuracy[index]:.0%}, so its score means little. "
-            "Use more probe_sentences, or another layer or dataset."
+            "Raise probe_sentences, adding labelled rows if need be, or use another layer."
         )
     test.unsettled = too_few(len(np.unique(pairs)), "pairs of sentences") if controls else NO_CONTROLS
     if published.estimate >= LARGE:
