@@ -18,7 +18,7 @@ from icn_evals.errors import InputError
 from icn_evals.grid.cells import Cell
 from icn_evals.stimuli.words import BASELINE_WORDS
 from tests import naive, tiny
-from tests.running import SMALL, assert_same_trials, evaluate, icn_evals, trials
+from tests.running import SMALL, assert_same_trials, evaluate, icn_evals, shell, trials
 
 FORCED = {"reply": "forced"}
 
@@ -168,3 +168,8 @@ def test_hooked_is_hf_with_a_concept_injected(checkpoint, tmp_path, loads):
     ):
         with pytest.raises(InputError, match=cause):
             get_model(hooked, **arguments)
+
+
+def test_a_refusal_has_no_traceback(tmp_path):
+    done = shell("inspect", "eval", "icn_evals/icn", "--model", "none/none", "-T", "sentence=4", cwd=tmp_path)
+    assert done.returncode == 1 and "Did you mean sentences?" in done.stdout and "Traceback" not in done.stderr
