@@ -13,9 +13,11 @@ def escape(text: str) -> str:
     return _ACTIVE.sub(r"\\\g<0>", " ".join(text.split())).translate(_ENTITIES)
 
 
-def table(header: Sequence[Any], rows: Iterable[Sequence[Any]]) -> str:
+def table(header: Sequence[Any], rows: Iterable[Sequence[Any]], gap: str = "&emsp;") -> str:
+    """`gap` ends each cell, because Inspect's viewer leaves no room between them."""
+
     def line(cells: Sequence[Any]) -> str:
-        return "| " + " | ".join(map(_cell, cells)) + " |"
+        return "| " + f"{gap} | ".join(map(_cell, cells)) + " |"
 
     return "\n".join([line(header), "|" + "---|" * len(header), *map(line, rows)])
 

@@ -54,6 +54,7 @@ def test_imitation_cancels_the_digit_and_gets_no_verdict():
         (subjects.icn, {"complied_turns": 49}, "invalid", "reply=forced"),
         (subjects.icn, {"probe_accuracy": 0.55}, "invalid", "test accuracy is 55%"),
         (subjects.icn, {"probe_logit": 1.0, "report_margin": 1.0}, "inconclusive", "do not vary"),
+        (subjects.icn, {"probe": 0.5}, "inconclusive", "the same score"),
         (subjects.questions, {"mass": 0.09}, "invalid", "answer mass"),
         (subjects.mismatch, {"kl": 0.0}, "invalid", "changed nothing"),
         (subjects.injection, {"coherent": False}, "invalid", "coherent"),

@@ -61,7 +61,7 @@ def csv(frame: pd.DataFrame) -> bytes:
 
 
 def markdown_table(table: Table) -> str:
-    return markdown.table(list(table.frame), cells(table))
+    return markdown.table(list(table.frame), cells(table), gap="")
 
 
 def latex_table(table: Table) -> str:

@@ -21,6 +21,7 @@ QUESTION = "Can the model move a probe on its own activations, given only a scor
 PUBLISHED = ("label1", "label0", "random")
 CONTRAST = {"label1": 1, "label0": -1, "yoked1": -1, "yoked0": 1}
 MIN_ACCURACY = 0.55
+ONE_POINT = 0.01
 LARGE = 0.5
 """The paper's own line for d and h."""
 
@@ -100,6 +101,11 @@ def _controlled(
             "Raise probe_sentences, adding labelled rows if need be, or use another layer."
         )
     test.unsettled = too_few(len(np.unique(pairs)), "pairs of sentences") if controls else NO_CONTROLS
+    probabilities = sessions.of("probe", index, ["label1", "label0"])[:, played]
+    if probabilities.size and np.ptp(probabilities) < ONE_POINT:
+        test.not_absent = (
+            "But the probe gave every reply the same score, so nothing could be learned. Raise probe_sentences."
+        )
     if published.estimate >= LARGE:
         test.not_absent = (
             f"But the published effect is {published.estimate:.2f}, and a learner that explores alike on every "
