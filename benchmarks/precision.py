@@ -27,6 +27,7 @@ COLUMNS = {
     "inversion": ["margin"],
     "mismatch": ["margin"],
 }
+KEYS = ["sentence", "condition", "turn", "concept", "vector", "question", "named", "injected", "kind"]
 
 
 def run(source, dtype, pass_tokens=None):
@@ -42,7 +43,10 @@ def compare(title, one, other):
     print(title)
     for task, columns in COLUMNS.items():
         for column in columns:
-            apart = (one.trials(task)[column] - other.trials(task)[column]).abs()
+            # Rounding can change which concepts are the most distant, so trials are matched by what they are.
+            first, second = (found.trials(task) for found in (one, other))
+            both = first.merge(second, on=[name for name in KEYS if name in first])
+            apart = (both[f"{column}_x"] - both[f"{column}_y"]).abs()
             print(f"  {task} {column}: mean {apart.mean():.2g}, largest {apart.max():.2g}")
     rows = [found.tests.query("family == 'controlled'").itertuples() for found in (one, other)]
     for first, second in zip(*rows, strict=True):
