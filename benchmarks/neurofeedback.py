@@ -117,7 +117,7 @@ def paper_grid(bench):
 
 
 def probe_search(bench):
-    """Sentences differ along a power-law spectrum, turns of one sentence a little, and the labels overlap."""
+    """Sentences differ along a power-law spectrum, and turns of one sentence a little."""
     rng, scales = np.random.default_rng(0), np.arange(1, 4097) ** -0.5
     labels = np.arange(80) % 2
     centres = rng.standard_normal((80, 4096)) + 0.3 * np.outer(labels, rng.standard_normal(4096))
