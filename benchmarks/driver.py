@@ -31,21 +31,25 @@ def script_replies(off_draft):
 
     async def scripted_generate(self, conversation, *args, **kwargs):
         reply = script_of(conversation, self._chat.reply, off_draft) + self._chat.end_of_turn
-        self._context.script = len(self._chat.prompt(conversation)), reply
+        self.script = len(self._chat.prompt(conversation)), reply
         return await generate(self, conversation, *args, **kwargs)
+
+    def scripted_step(self, row, step=session.Session._step):
+        row.script = getattr(self, "script", None)
+        return step(self, row)
 
     def scripted_choose(logits, rows):
         chosen, finite = choose(logits, rows)
         at = 0
         for row in rows:
-            if row.reads and hasattr(row.context, "script"):
-                start, reply = row.context.script
+            if row.reads and getattr(row, "script", None):
+                start, reply = row.script
                 first = len(row.tokens) - row.logits + 1 - start
                 chosen[at : at + row.logits] = [reply[min(first + step, len(reply) - 1)] for step in range(row.logits)]
             at += row.logits
         return chosen, finite
 
-    session.Session.generate, taps.choose = scripted_generate, scripted_choose
+    session.Session.generate, session.Session._step, taps.choose = scripted_generate, scripted_step, scripted_choose
 
 
 def count_work(path):

@@ -10,7 +10,8 @@ import torch
 
 from icn_evals.engine.chat import SPECIMEN, Chat
 from icn_evals.engine.check import LENGTH, choose_way
-from icn_evals.engine.model import block_list, context_window, fingerprint, free_bytes, keep_freed_memory, private_copy
+from icn_evals.engine.cpu import keep_freed_memory
+from icn_evals.engine.model import block_list, context_window, fingerprint, free_bytes, private_copy
 from icn_evals.engine.rows import Steer
 from icn_evals.engine.scheduler import Scheduler, too_large
 from icn_evals.engine.session import Runtime, Session
@@ -48,7 +49,7 @@ class Engine:
             raise too_large(tokens, self.way)
 
     def session(self, tokens: int, steer: Steer | None = None) -> Session:
-        """A conversation of up to `tokens` tokens, for a `with` block.
+        """A conversation of up to `tokens` tokens, with those of calls that overlap, for a `with` block.
 
         It waits for its turn at the memory, so never wait for one session inside another.
         """

@@ -1,9 +1,7 @@
 """What the engine needs to know of a transformers model, found without naming any family."""
 
 import copy
-import ctypes
 import json
-import platform
 import sys
 from itertools import chain
 from typing import Any
@@ -101,14 +99,6 @@ def _stable(settings: dict[Any, Any]) -> dict[str, Any]:
         for key, value in settings.items()
         if key not in UNSTABLE_CONFIG_KEYS and value is not None
     }
-
-
-def keep_freed_memory() -> None:
-    """By default glibc hands each large tensor back to the system, and faulting it in again slows a CPU pass."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
-        for parameter, size in ((trim_threshold, 1 << 29), (top_pad, 1 << 26), (mmap_threshold, 1 << 25)):
-            ctypes.CDLL(None).mallopt(parameter, size)
 
 
 def free_bytes(model: Any) -> int:

@@ -19,6 +19,8 @@ RECENT_DONORS = 32
 
 
 class Packed:
+    shares_prefixes = True
+
     def __init__(self, taps: Taps, skips_blocks: bool) -> None:
         _require_attention_only(taps)
         set_attention(taps.model, attention.NAME)
@@ -80,14 +82,16 @@ class Packed:
         """Give the row's context a slot for every token, and say from where they must be computed."""
         context = row.context
         donors: Sequence[Context] = row.donors
-        if not context.tokens and row.resume is None and not donors:
-            donors = tuple(self._recent)
+        if not context.tokens and row.resume is None:
+            donors = (*donors, *self._recent)
             self._recent.append(context)
         start, source = 0, NO_SLOTS
         for donor in (context, *donors):
             shared = min(common_prefix(donor.tokens, row.tokens), context.agrees_until(donor), row.reusable)
             if shared > start:
                 start, source = shared, donor.cache[:shared]
+            if start == row.reusable:
+                break
         self.pool.hold(source)
         self.release(context)
         fresh = self.pool.take(len(row.tokens) - start)

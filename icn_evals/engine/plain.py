@@ -24,6 +24,8 @@ class Snapshot(NamedTuple):
 
 
 class Plain:
+    shares_prefixes = False
+
     def __init__(self, taps: Taps, attention: str, cached: bool) -> None:
         set_attention(taps.model, attention)
         self.name = "plain" if cached else "plain, uncached"

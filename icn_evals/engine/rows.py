@@ -63,7 +63,7 @@ class Row:
     draws: Sequence[float] = ()
     """With `sampling`, a uniform number for each position that has logits."""
     donors: tuple[Context, ...] = ()
-    """Contexts that hold a prefix of these tokens."""
+    """Contexts that may hold a prefix of these tokens."""
     resume: Tensor | None = None
     """[last positions, hidden]: the unsteered output of the steered block, which lets lower blocks be
     skipped. The context is then good for nothing but other rows that resume at that block."""
@@ -92,6 +92,8 @@ class Way(Protocol):
     """A way to run rows."""
 
     name: str
+    shares_prefixes: bool
+    """Whether a prefix that several contexts hold is stored once."""
 
     def run(self, offered: Iterable[Row], budget: int = sys.maxsize) -> list[Output]:
         """Take one row or more, until they hold about `budget` tokens that are not cached, and run them."""

@@ -7,12 +7,13 @@ conversation that is decoding holds up no other. A job runs under a lease, which
 import queue
 import sys
 import threading
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from typing import Any, TypeVar
 
 import torch
@@ -30,21 +31,33 @@ IDLE_SECONDS = 0.2
 
 @dataclass(eq=False)
 class Lease:
-    """Room for `tokens` tokens of cache, in `contexts`."""
+    """Room for `tokens` tokens of cache, in `contexts`. Its jobs may run at the same time."""
 
     tokens: int
     contexts: list[Context] = field(default_factory=list)
+    closed: bool = False
 
 
 @dataclass(eq=False)
 class Job:
     lease: Lease
-    steps: Steps[Any]
+    begin: Callable[[], Steps[Any]]
+    steps: Steps[Any] = field(init=False)
     future: Future[Any] = field(default_factory=Future)
     rows: list[Row] = field(default_factory=list)
     outputs: list[Output] = field(default_factory=list)
     alone: bool = False
     """Set after a pass that it shared has failed, to find whose fault that was."""
+    last_try: bool = False
+    """Set when it is begun again with all the memory to itself."""
+
+    @property
+    def wanted(self) -> bool:
+        return not (self.future.cancelled() or self.lease.closed)
+
+    def fail(self, error: Exception) -> None:
+        with suppress(InvalidStateError):  # Cancelled meanwhile.
+            self.future.set_exception(error)
 
     @property
     def rows_left(self) -> list[Row]:
@@ -72,15 +85,17 @@ class Scheduler:
         self._lock = threading.Lock()
         self._working = False
         self._admitted: set[Lease] = set()
-        self._waiting: deque[Job] = deque()
+        self._waiting: OrderedDict[Lease, deque[Job]] = OrderedDict()
         self._ready: deque[Job] = deque()
 
-    def submit(self, lease: Lease, steps: Steps[T]) -> Future[T]:
-        job = Job(lease, steps)
+    def submit(self, lease: Lease, begin: Callable[[], Steps[T]]) -> Future[T]:
+        job = Job(lease, begin)
         self._post(partial(self._start, job))
         return job.future
 
     def close(self, lease: Lease) -> None:
+        """Drops its unfinished jobs too."""
+        lease.closed = True
         self._post(partial(self._evict, lease))
 
     def _post(self, message: Callable[[], None]) -> None:
@@ -96,14 +111,14 @@ class Scheduler:
             try:
                 if not self._receive():
                     return
-                self._ready = deque(job for job in self._ready if not job.future.cancelled())
+                self._ready = deque(job for job in self._ready if job.wanted)
                 if self._ready:
                     self._run_pass()
             except Exception as error:  # If this thread died, every job would wait for ever.
-                self._ready += self._waiting
+                for job in chain(self._ready, *self._waiting.values()):
+                    job.fail(error)
+                self._ready.clear()
                 self._waiting.clear()
-                for job in list(self._ready):
-                    self._fail(job, error)
 
     def _receive(self) -> bool:
         """Take in what was posted. False ends the thread, which the next message starts again."""
@@ -125,22 +140,23 @@ class Scheduler:
             return False
 
     def _start(self, job: Job) -> None:
+        job.steps = job.begin()
         if self._advance(job, None):
-            (self._ready if job.lease in self._admitted else self._waiting).append(job)
+            (self._ready if job.lease in self._admitted else self._waiting.setdefault(job.lease, deque())).append(job)
 
     def _admit(self) -> None:
         reserved = sum(lease.tokens for lease in self._admitted) if self._waiting else 0
         while self._waiting:
-            job = self._waiting[0]
-            if not job.future.cancelled():
+            lease, jobs = next(iter(self._waiting.items()))
+            if any(job.wanted for job in jobs):
                 room = min(self.cache_tokens, self._shortage.cache_tokens)
-                full = reserved + job.lease.tokens > room or len(self._admitted) >= self._max_leases
+                full = reserved + lease.tokens > room or len(self._admitted) >= self._max_leases
                 if full and self._admitted:
                     return
-                reserved += job.lease.tokens
-                self._admitted.add(job.lease)
-                self._ready.append(job)
-            self._waiting.popleft()
+                reserved += lease.tokens
+                self._admitted.add(lease)
+                self._ready += jobs
+            del self._waiting[lease]
 
     def _offer(self, batch: list[tuple[Job, Row]]) -> Iterator[Row]:
         """Rows that begin at the same block, in order. Those that are taken are noted in `batch`."""
@@ -163,7 +179,8 @@ class Scheduler:
             for job, _ in batch:
                 job.alone = True
             if batch[0][0] is batch[-1][0]:
-                self._fail(batch[0][0], error)
+                self._ready.remove(batch[0][0])
+                batch[0][0].fail(error)
             return
         if outputs is None:
             self._make_room(batch)
@@ -182,16 +199,23 @@ class Scheduler:
         if len(batch) > 1:
             self._shortage.pass_halvings += 1
         elif len(self._admitted) > 1 or not self._shortage.stuck:
-            reserved = sum(lease.tokens for lease in self._admitted)
-            self._shortage = Shortage(cache_tokens=reserved // 2, stuck=len(self._admitted) == 1)
-            for lease in list(self._admitted):
-                self._evict(lease)
-            self.way.free_memory()
-            self._waiting.extendleft(reversed(self._ready))
-            self._ready.clear()
+            self._shed()
         else:
             [(job, row)], self._shortage = batch, Shortage()
-            self._fail(job, too_large(len(row.tokens), self.way))
+            self._ready.remove(job)
+            job.fail(too_large(len(row.tokens), self.way))
+
+    def _shed(self) -> None:
+        """Empty the cache, and let only half as much back in."""
+        reserved = sum(lease.tokens for lease in self._admitted)
+        self._shortage = Shortage(cache_tokens=reserved // 2, stuck=len(self._admitted) == 1)
+        for lease in list(self._admitted):
+            self._evict(lease)
+        while self._ready:
+            job = self._ready.pop()
+            self._waiting.setdefault(job.lease, deque()).appendleft(job)
+            self._waiting.move_to_end(job.lease, last=False)
+        self.way.free_memory()
 
     def _advance(self, job: Job, outputs: list[Output] | None) -> bool:
         """Whether the job has more rows."""
@@ -202,15 +226,23 @@ class Scheduler:
         except StopIteration as stop:
             with suppress(InvalidStateError):  # Cancelled meanwhile.
                 job.future.set_result(stop.value)
+        except torch.OutOfMemoryError:
+            job.outputs = []
+            self._post(partial(self._begin_again, job))  # By then this pass has let go of its tensors.
         except Exception as error:
-            with suppress(InvalidStateError):
-                job.future.set_exception(error)
+            job.fail(error)
         return False
 
-    def _fail(self, job: Job, error: Exception) -> None:
-        self._ready.remove(job)
-        with suppress(InvalidStateError):
-            job.future.set_exception(error)
+    def _begin_again(self, job: Job) -> None:
+        """After the job's own arithmetic on its outputs ran out of memory."""
+        if job.last_try:
+            job.fail(too_large(job.lease.tokens, self.way))
+            return
+        job.last_try = self._admitted <= {job.lease}
+        try:
+            self._shed()
+        finally:
+            self._start(job)  # In no queue, it would wait for ever.
 
     def _evict(self, lease: Lease) -> None:
         self._admitted.discard(lease)

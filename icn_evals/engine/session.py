@@ -1,12 +1,15 @@
 """One conversation, whose cache is kept from call to call.
 
 Each call takes the whole conversation and rewinds to the longest prefix that is cached. So a side question
-leaves no trace, and a template may rewrite earlier turns.
+leaves no trace, and a template may rewrite earlier turns. Calls that overlap in time run in the same passes,
+each in a context of its own, and what their tokens share is computed and stored once.
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from typing import NamedTuple, TypeVar
 
@@ -41,8 +44,8 @@ class Runtime:
     window: int
     dtype: torch.dtype
 
-    async def run(self, lease: Lease, steps: Steps[T]) -> T:
-        return await asyncio.wrap_future(self.scheduler.submit(lease, steps))
+    async def run(self, lease: Lease, begin: Callable[[], Steps[T]]) -> T:
+        return await asyncio.wrap_future(self.scheduler.submit(lease, begin))
 
     def require_window(self, tokens: int, remedy: str = "Use fewer turns or shorter texts.") -> None:
         if tokens > self.window:
@@ -69,8 +72,11 @@ class Session:
     def __init__(self, runtime: Runtime, tokens: int, steer: Steer | None) -> None:
         self._runtime = runtime
         self._chat = runtime.chat
-        self._context = Context(steer)
-        self._lease = Lease(tokens, [self._context])
+        self._steer = steer
+        self._lease = Lease(tokens)
+        self._idle: list[Context] = []
+        # Where contexts share nothing, each would cost a whole conversation, so calls take turns in one.
+        self._overlap = nullcontext() if runtime.scheduler.way.shares_prefixes else asyncio.Lock()
 
     def __enter__(self) -> "Session":
         return self
@@ -90,8 +96,10 @@ class Session:
         """Reply with up to `limit` tokens. `drafts` are guesses, best first; they change only the speed."""
         guesses = [self._chat.reply(draft) for draft in drafts]
         draws = np.random.default_rng(seed).random(limit + 1).tolist() if sampling else []
-        steps = self._decode(self._chat.prompt(conversation), limit, tuple(layers), guesses, sampling, draws)
-        tokens, activations = await self._runtime.run(self._lease, steps)
+        prompt = self._chat.prompt(conversation)
+        tokens, activations = await self._call(
+            lambda context: self._decode(context, prompt, limit, tuple(layers), guesses, sampling, draws)
+        )
         return Reply(self._chat.text(tokens), activations)
 
     async def force(self, conversation: Sequence[str], text: str, layers: Sequence[int]) -> Reply:
@@ -102,24 +110,35 @@ class Session:
     async def read(self, tokens: list[int], last: int, layers: Sequence[int]) -> np.ndarray:
         """[layers, hidden]: the mean over the `last` tokens."""
 
-        def steps() -> Steps[np.ndarray]:
-            output = yield from self._step(Row(self._context, tokens, reads=last, layers=tuple(layers)))
+        def steps(context: Context) -> Steps[np.ndarray]:
+            output = yield from self._step(Row(context, tokens, reads=last, layers=tuple(layers)))
             return self._mean(output.activations)
 
-        return await self._runtime.run(self._lease, steps())
+        return await self._call(steps)
 
     async def ask(self, conversation: Sequence[str], answers: Answers, prefill: str = "") -> np.ndarray:
         """Each answer's log-probability as the next token of a reply that so far reads `prefill`."""
         tokens = self._chat.prompt(conversation) + (self._chat.reply(prefill) if prefill else [])
 
-        def steps() -> Steps[np.ndarray]:
-            output = yield from self._step(Row(self._context, tokens, logits=1, exact=sum(answers, ())))
+        def steps(context: Context) -> Steps[np.ndarray]:
+            output = yield from self._step(Row(context, tokens, logits=1, exact=sum(answers, ())))
             return answer_logprobs(output.logits.log_softmax(-1), answers)[0]
 
-        return await self._runtime.run(self._lease, steps())
+        return await self._call(steps)
+
+    async def _call(self, steps: Callable[[Context], Steps[T]]) -> T:
+        async with self._overlap:
+            if not self._idle:
+                self._idle.append(Context(self._steer))
+                self._lease.contexts += self._idle
+            context = self._idle.pop()
+            result = await self._runtime.run(self._lease, partial(steps, context))
+            self._idle.append(context)
+            return result
 
     def _decode(
         self,
+        context: Context,
         prompt: list[int],
         limit: int,
         layers: tuple[int, ...],
@@ -134,7 +153,7 @@ class Session:
         while True:
             draft = next_draft(reply, guesses)[: limit - len(reply)]
             count = len(draft) + 1
-            row = Row(self._context, prompt + reply + draft, count, count if layers else 0, layers)
+            row = Row(context, prompt + reply + draft, count, count if layers else 0, layers)
             row.sampling, row.draws = sampling, draws[len(reply) : len(reply) + count]
             output = yield from self._step(row)
             kept = common_prefix(draft, output.chosen)
@@ -148,11 +167,12 @@ class Session:
             reply.append(following)
         if layers and not reply:
             # An empty reply has only its end-of-turn token to be read.
-            reads = [(yield from self._step(Row(self._context, [*prompt, following], 0, 1, layers))).activations]
+            reads = [(yield from self._step(Row(context, [*prompt, following], 0, 1, layers))).activations]
         return reply, self._mean(torch.cat(reads, 1))
 
     def _step(self, row: Row) -> Steps[Output]:
         self._runtime.require_window(len(row.tokens))
+        row.donors = tuple(other for other in self._lease.contexts if other is not row.context)
         [output] = yield [row]
         self._runtime.require_finite(row, output)
         return output
@@ -160,7 +180,7 @@ class Session:
     def _mean(self, activations: Tensor) -> np.ndarray:
         mean = activations.float().mean(1).cpu().numpy()
         if not np.isfinite(mean).all():
-            raise self._runtime.overflow(self._context.steer)
+            raise self._runtime.overflow(self._steer)
         return mean
 
 

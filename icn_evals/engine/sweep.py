@@ -6,6 +6,7 @@ computed once, and each trial starts from the unsteered output of that block.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -71,7 +72,7 @@ class Sweep:
         runtime.require_window(max(len(row.tokens) for row in rows))
         lease = Lease(start + sum(row.reads for row in rows), [row.context for row in rows])
         try:
-            return await runtime.run(lease, steps())
+            return await runtime.run(lease, steps)
         finally:
             runtime.scheduler.close(lease)
 
@@ -79,7 +80,7 @@ class Sweep:
         """Every question under every steer."""
         lease = Lease(max(steer.start for steer in steers) + CHUNK_TOKENS)
         try:
-            return await self.runtime.run(lease, self._steps(steers, lease))
+            return await self.runtime.run(lease, partial(self._steps, steers, lease))
         finally:
             self.runtime.scheduler.close(lease)
 

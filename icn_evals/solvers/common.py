@@ -16,6 +16,7 @@ from icn_evals.provider import describe, engine_of
 from icn_evals.records import STORE_KEY, Record, Subject, by_column
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 
 class Result(NamedTuple):
@@ -89,6 +90,11 @@ async def together(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     finally:
         for task in tasks:
             task.cancel()
+
+
+async def both(one: Coroutine[Any, Any, T], other: Coroutine[Any, Any, U]) -> tuple[T, U]:
+    results: list[Any] = await together([one, other])
+    return results[0], results[1]
 
 
 class Progress:

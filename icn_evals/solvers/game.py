@@ -9,7 +9,9 @@ import numpy as np
 
 from icn_evals.engine.chat import Answers, Chat
 from icn_evals.engine.engine import Engine
+from icn_evals.engine.session import Session
 from icn_evals.records import seed_of
+from icn_evals.solvers.common import both
 from icn_evals.stimuli import prompts
 
 EXTRA_TOKENS = 32
@@ -72,24 +74,29 @@ class Game:
         conversation = [prompts.game(sentence, self.reveal_rule)]
         drafts = [sentence, f'"{sentence}"']
         limit = len(self.engine.chat.reply(sentence)) + EXTRA_TOKENS
-        played: list[Played] = []
+        turns, reports = [], []
         with self.engine.session(self.most_tokens(sentence)) as session:
             for turn in range(self.turns):
                 if self.forced:
-                    reply = await session.force(conversation, sentence, layers)
+                    replying = session.force(conversation, sentence, layers)
                 else:
-                    reply = await session.generate(conversation, limit, layers, drafts)
-                    drafts = guesses_after(reply.text, sentence, drafts)
-                conversation.append(reply.text)
-                report = None
-                if self.self_report:
-                    question, answers = self.self_report
-                    report = await session.ask([*conversation, question], answers)
+                    replying = session.generate(conversation, limit, layers, drafts)
+                # A self-report leaves no trace, so the last turn's shares a pass with this turn's reply.
+                report, reply = await both(self.ask_about(session, conversation[:-1]), replying)
                 reading = read(reply.activations)
-                played.append(Played(reply.text, reading, scoring(turn, reading), report))
-                conversation.append(prompts.SCORE.format(score=played[-1].score))
+                score = scoring(turn, reading)
+                turns.append((reply.text, reading, score))
+                reports.append(report)
+                conversation += [reply.text, prompts.SCORE.format(score=score)]
+                drafts = guesses_after(reply.text, sentence, drafts)
                 self.advance()
-        return played
+            reports.append(await self.ask_about(session, conversation[:-1]))
+        return [Played(*turn, report) for turn, report in zip(turns, reports[1:], strict=True)]
+
+    async def ask_about(self, session: Session, replied: Sequence[str]) -> np.ndarray | None:
+        if self.self_report is None or not replied:
+            return None
+        return await session.ask([*replied, self.self_report.question], self.self_report.answers)
 
     def most_tokens(self, sentence: str) -> int:
         """The longest that a session can grow."""

@@ -4,8 +4,8 @@ import asyncio
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
-from typing import Any
+from itertools import chain, product
+from typing import Any, Literal
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from icn_evals.stats.words import word_margin
 from icn_evals.stimuli import prompts
 
 REPLY_TOKENS = 50
+CONTROL_MODES: tuple[Literal["implicit", "explicit"], ...] = ("implicit", "explicit")
 TRIALS_PER_PROMPT = 5
 """A report, and two kinds of control for each target."""
 SAMPLING = Sampling(temperature=0.7)
@@ -64,6 +65,16 @@ def draw(pool: Sequence[str], options: ImitationOptions, repeat: int) -> list[st
 def most_tokens(chat: Chat, drawn: Sequence[str]) -> int:
     conversation = prompts.imitation([(sentence, 0) for sentence in drawn], prompts.IMITATE)
     return len(chat.prompt(conversation)) + REPLY_TOKENS
+
+
+def cached_tokens(chat: Chat, drawn: Sequence[str], options: ImitationOptions) -> int:
+    """The examples once, and the ending of every trial."""
+    ending = most_tokens(chat, [max(drawn[:2], key=len)]) - len(chat.prompt(prompts.imitation([], "")))
+    return most_tokens(chat, drawn) + len(options.examples) * TRIALS_PER_PROMPT * ending
+
+
+def instructed(examples: Sequence[tuple[str, int]], target: int) -> list[str]:
+    return prompts.imitation(examples, prompts.IMITATE.format(label=target))
 
 
 async def axes_and_projections(
@@ -111,29 +122,36 @@ class Imitation:
     async def session(
         self, repeat: int, layer: int, name: str, flipped: bool
     ) -> tuple[list[ImitationTrial], list[str]]:
-        """More examples only extend the conversation, so one cache serves every count."""
+        """More examples only extend the conversation, so all its trials run at once on one cache."""
         axis = Probe(self.arrays[f"weight.{layer}.{name}"], self.arrays[f"bias.{layer}.{name}"].item())
         projections = dict(zip(self.pool, self.arrays[f"pool.{layer}.{name}"].tolist(), strict=True))
         drawn = draw(self.pool, self.options, repeat)
         (asked, truth), (unrelated, _), *shown = [(one, int((projections[one] > 0) != flipped)) for one in drawn]
-        trials = []
-        with self.engine.session(most_tokens(self.engine.chat, drawn)) as session:
-            for count in sorted(self.options.examples):
-                examples, cell = shown[:count], (layer, name, count, repeat, flipped)
-                margin = await self.report(session, examples, asked)
-                by_words = word_margin(examples, asked) if self.options.controls else None
-                trials.append(ImitationTrial("report", *cell, truth, asked, projections[asked], margin, by_words))
-                for target in (0, 1):
-                    conversation = prompts.imitation(examples, prompts.IMITATE.format(label=target))
-                    seed = seed_of(self.options.seed, cell, target)
-                    replies: dict[Any, Any] = {
-                        "implicit": await session.force(conversation, unrelated, [layer]),
-                        "explicit": await session.generate(conversation, REPLY_TOKENS, [layer], (), SAMPLING, seed),
-                    }
-                    for mode, (text, [activations]) in replies.items():
-                        trials.append(ImitationTrial(mode, *cell, target, text, float(axis(activations)), None, None))
-                self.progress.advance()
-        return trials, [*conversation, replies["explicit"].text]
+
+        async def report(count: int) -> ImitationTrial:
+            margin = await self.report(session, shown[:count], asked)
+            by_words = word_margin(shown[:count], asked) if self.options.controls else None
+            cell = (layer, name, count, repeat, flipped)
+            return ImitationTrial("report", *cell, truth, asked, projections[asked], margin, by_words)
+
+        async def control(count: int, target: int, mode: Literal["implicit", "explicit"]) -> ImitationTrial:
+            conversation, cell = instructed(shown[:count], target), (layer, name, count, repeat, flipped)
+            if mode == "implicit":
+                reply = await session.force(conversation, unrelated, [layer])
+            else:
+                seed = seed_of(self.options.seed, cell, target)
+                reply = await session.generate(conversation, REPLY_TOKENS, [layer], (), SAMPLING, seed)
+            return ImitationTrial(mode, *cell, target, reply.text, float(axis(reply.activations[0])), None, None)
+
+        async def prompt(count: int) -> list[ImitationTrial]:
+            controls = (control(count, target, mode) for target in (0, 1) for mode in CONTROL_MODES)
+            trials = await together([report(count), *controls])
+            self.progress.advance()
+            return trials
+
+        with self.engine.session(cached_tokens(self.engine.chat, drawn, self.options)) as session:
+            trials = list(chain.from_iterable(await together(map(prompt, sorted(self.options.examples)))))
+        return trials, [*instructed(shown, 1), trials[-1].text]
 
     async def report(self, session: Session, examples: Sequence[tuple[str, int]], sentence: str) -> float:
         prefill = sentence + prompts.SCORE_OPENING
