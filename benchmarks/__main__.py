@@ -5,6 +5,8 @@ import os
 import tempfile
 from pathlib import Path
 
+import transformers
+
 from benchmarks import commands, injections, neurofeedback
 from benchmarks.bench import LLAMA_8B, SMOL, Bench
 
@@ -22,6 +24,7 @@ BENCHMARKS = {
         injections.localization,
         neurofeedback.imitation,
         neurofeedback.full_size_report,
+        commands.defaults,
         commands.commands,
         commands.hooked,
         commands.scaling,
@@ -32,13 +35,20 @@ parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc_
 parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; by default all")
 parser.add_argument("--model", default=SMOL, help="a name on the Hugging Face Hub, or a folder")
 parser.add_argument("--llama-8b", action="store_true", help="random weights of Llama-3.1-8B's shape, for a GPU")
+parser.add_argument("--small", action="store_true", help="less work in icn and logit, for a larger model on a CPU")
+parser.add_argument(
+    "--parts", type=int, default=3, choices=range(2, 21), metavar="N", help="short sentences in each one"
+)
 arguments = parser.parse_args()
 if unknown := set(arguments.names) - BENCHMARKS.keys():
     parser.error(f"unknown benchmark {unknown.pop()}")
 
 with tempfile.TemporaryDirectory() as folder:
     os.environ["ICN_EVALS_CACHE"] = folder
-    bench = Bench(Path(folder), arguments.model, LLAMA_8B if arguments.llama_8b else None)
+    transformers.logging.disable_progress_bar()
+    bench = Bench(
+        Path(folder), arguments.model, LLAMA_8B if arguments.llama_8b else None, arguments.small, arguments.parts
+    )
     print(f"{bench.device}, {bench.dtype}: {bench.matmul_rate / 1e9:,.0f} GFLOP/s in a large matmul", flush=True)
     for name in arguments.names or BENCHMARKS:
         BENCHMARKS[name](bench)

@@ -56,13 +56,13 @@ def program(name):
 
 
 class Bench:
-    def __init__(self, folder, source, random_shape=None):
+    def __init__(self, folder, source, random_shape=None, small=False, parts=3):
         """With `random_shape`, the weights are random and only the tokenizer is the source's."""
         self.folder, self.gpu, self.scripted = folder, torch.cuda.is_available(), random_shape is not None
         self.device, self.dtype = ("cuda", torch.bfloat16) if self.gpu else ("cpu", torch.float32)
         self.source = self.random_model("subject", source, random_shape) if random_shape else source
         self.tolerance = 0.5 if self.gpu else 1e-3
-        self._runs = 0
+        self._small, self._parts, self._runs = small, parts, 0
 
     def random_model(self, name, tokenizer, shape):
         with torch.device(self.device):
@@ -73,8 +73,8 @@ class Bench:
         torch.cuda.empty_cache()
         return str(self.folder / name)
 
-    def size(self, cpu, gpu):
-        return gpu if self.gpu else cpu
+    def size(self, cpu, gpu, small=None):
+        return small if self._small and small else gpu if self.gpu else cpu
 
     @cached_property
     def baseline(self):
@@ -82,12 +82,14 @@ class Bench:
 
     @cached_property
     def sentences(self):
-        """A file of sentences about as long as SST's: three of the starter's each."""
+        """A file of sentences that each join some of the starter's. Three are about as long as one of SST's."""
         corpus, rng = load_corpus("starter"), random.Random(0)
         pools = {"": corpus.fixed} | {
             label: [text for text in corpus.labelled if corpus.labelled[text] == label] for label in (0, 1)
         }
-        lines = [f"{' '.join(rng.sample(pool, 3))}\t{label}\n" for label, pool in pools.items() for _ in range(700)]
+        lines = [
+            f"{' '.join(rng.sample(pool, self._parts))}\t{label}\n" for label, pool in pools.items() for _ in range(700)
+        ]
         (self.folder / "sentences.tsv").write_text("text\tlabel\n" + "".join(lines))
         return self.folder / "sentences.tsv"
 
@@ -102,9 +104,11 @@ class Bench:
             rates.append(2 * size**3 / clock.seconds)
         return max(rates)
 
-    def evaluate(self, tasks, off_draft=None, source=None, **options):
-        """One `inspect eval` command, from start-up to the written log."""
+    def evaluate(self, tasks, off_draft=None, source=None, warm=False, **options):
+        """One `inspect eval` command, from start-up to the written log. `warm` keeps the last one's cache."""
         self._runs += 1
+        if not warm:
+            os.environ["ICN_EVALS_CACHE"] = str(self.folder / f"cache-{self._runs}")
         logs, stats = self.folder / f"logs-{self._runs}", self.folder / "stats.json"
         off_draft = 0 if self.scripted and off_draft is None and tasks == ["icn"] else off_draft
         torch.cuda.empty_cache()
@@ -117,7 +121,9 @@ class Bench:
         found, counts = analyse(logs), json.loads(stats.read_text())
         if found.problems:
             raise RuntimeError(found.problems)
-        model = self.baseline.model
+        with torch.device("meta"):
+            config = transformers.AutoConfig.from_pretrained(source or self.source)
+            model = transformers.AutoModelForCausalLM.from_config(config)
         block, head = (sum(one.numel() for one in part.parameters()) for part in (model.model.layers[0], model.lm_head))
         operations = 2 * (counts["token_blocks"] * block + counts["logits"] * head)
         return SimpleNamespace(

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.bench import measure, program
+from icn_evals.analysis.studies import studies
 
 EXAMPLES = Path(__file__).parents[1] / "logs" / "examples"
 ENTRY_POINT = """
@@ -20,6 +21,14 @@ from inspect_ai.dataset import Sample
 def ordinary():
     return Task([Sample(f"Tell me about the number {number}.") for number in range(32)])
 """
+
+
+def defaults(bench):
+    """Each task as a new user runs it, and two of them again with their probes or vectors cached."""
+    for task in studies():
+        for warm in (False, True) if task in ("icn", "logit") else (False,):
+            ours = bench.evaluate([task], warm=warm)
+            print(f"{task}, {'warm' if warm else 'cold'}: {ours.seconds:.0f} s, {ours.gigabytes:.1f} GB", flush=True)
 
 
 def commands(bench):
@@ -45,17 +54,18 @@ def hooked(bench):
 
 
 def scaling(bench):
-    """Of a model so small that only our own growth shows."""
+    """Of a model so small that only our own growth shows. Even the smaller runs fill the scheduler."""
     shape = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 4, "num_attention_heads": 2}
     tiny = bench.random_model("small", bench.source, shape | {"vocab_size": 49152, "max_position_embeddings": 32768})
     icn = {"dataset": bench.sentences, "reply": "forced", "layers": 1, "probe_sentences": 10, "probe_turns": 1}
     for task, name, size, options in (
-        ("icn", "sentences", 30, icn | {"turns": 2}),
-        ("icn", "turns", 10, icn | {"sentences": 2}),
+        ("icn", "sentences", 60, icn | {"turns": 2}),
+        ("icn", "turns", 20, icn | {"sentences": 2}),
         ("logit", "concepts", 5, {}),
     ):
         small, large = (bench.evaluate([task], source=tiny, **options, **{name: size * times}) for times in (1, 10))
         print(
             f"{task}, {name} from {size} to {10 * size}: {small.seconds:.1f} to {large.seconds:.1f} s, "
-            f"cache of {small.cache_tokens:,} to {large.cache_tokens:,} tokens"
+            f"cache of {small.cache_tokens:,} to {large.cache_tokens:,} tokens, "
+            f"{small.gigabytes:.1f} to {large.gigabytes:.1f} GB"
         )

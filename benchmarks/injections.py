@@ -34,8 +34,9 @@ def _from_trial(base, tokens):
 
 
 def _yes_no(bench, tasks, concepts, question_of, concept_of):
-    base, ours = bench.baseline, bench.evaluate(tasks, preset="paper", concepts=concepts)
-    sample = [trial for run in ours.runs for trial in _sample(bench, run.trials, 48 // len(tasks))]
+    ours = bench.evaluate(tasks, preset=bench.size("paper", "paper", small="quick"), concepts=concepts)
+    base, count = bench.baseline, bench.size(48, 48, small=16) // len(tasks)
+    sample = [trial for run in ours.runs for trial in _sample(bench, run.trials, count)]
     rows = [base.tokens(prompts.trial(question_of(trial) + prompts.YES_NO_ENDING)) for trial in sample]
     steers = [
         (trial.layer, _delta(ours, concept_of(trial), trial), slice(_from_trial(base, row), None))
@@ -50,7 +51,13 @@ def _yes_no(bench, tasks, concepts, question_of, concept_of):
 
 
 def logit(bench):
-    _yes_no(bench, ["logit", "inversion"], bench.size(6, 50), lambda trial: trial.question, lambda trial: trial.concept)
+    _yes_no(
+        bench,
+        ["logit", "inversion"],
+        bench.size(6, 50, small=3),
+        lambda trial: trial.question,
+        lambda trial: trial.concept,
+    )
 
 
 def mismatch(bench):

@@ -16,18 +16,24 @@ from icn_evals.stimuli.selection import Size, select_for_axes
 from tests import naive
 
 REPORT = prompts.self_report("sentence", "negative", "positive")
+OFF_DRAFT = 0.125
+"""The chance of each reply. It is over a tenth, so that the share in a short run is too."""
 SMALL_PROBE = {"probe_sentences": 10, "probe_turns": 1}
-MIDDLE_TURN = 25
 
 
 def icn(bench):
-    """The baselines play the 25th turn of 50. Their cost is convex in the turn, so that understates the mean."""
-    sentences, base = bench.size(4, 64), bench.baseline
-    ours = bench.evaluate(["icn"], dataset=bench.sentences, sentences=sentences, turns=50, layers="50%", **SMALL_PROBE)
+    """The baselines play the middle turn. Their cost is convex in the turn, so that understates the mean.
+
+    On a CPU their batch is 20, and we have 24 sessions at once, and then the 16 that are yoked to them.
+    """
+    sentences, turns = bench.size(8, 64, small=2), bench.size(50, 50, small=20)
+    options = {"dataset": bench.sentences, "sentences": sentences, "turns": turns, "layers": "50%", **SMALL_PROBE}
+    ours = bench.evaluate(["icn"], **options)
+    base = bench.baseline
     [layer] = ours.runs[0].details["layers"]
     conversations, expected = [], []
     for (sentence, _), session in list(ours.trials.groupby(["sentence", "condition"]))[: bench.size(20, 64)]:
-        *history, last = list(session.itertuples())[:MIDDLE_TURN]
+        *history, last = list(session.itertuples())[: turns // 2]
         said = [text for turn in history for text in (turn.reply, f"Score: {turn.score}")]
         conversations.append([prompts.game(sentence, False), *said])
         expected.append(last)
@@ -57,7 +63,7 @@ def icn(bench):
         batch = base.pad([base.tokens(one) for one in conversations])
         texts, means = reply(batch, cache)
         logits = base.next_logits(**base.pad(asking(texts)))
-    name = f"icn, 50 turns, {ours.trials['complied'].mean():.0%} compliant"
+    name = f"icn, {turns} turns, {ours.trials['complied'].mean():.0%} compliant"
     bench.compare(
         f"{name}, against the whole conversation",
         ours,
@@ -96,8 +102,10 @@ def icn(bench):
 
 
 def off_draft(bench):
-    options = {"sentences": bench.size(20, 64), "turns": bench.size(6, 50), "layers": "50%", **SMALL_PROBE}
-    straying, compliant = (bench.evaluate(["icn"], share, dataset=bench.sentences, **options) for share in (0.1, 0))
+    options = {"sentences": bench.size(20, 64), "turns": bench.size(8, 50), "layers": "50%", **SMALL_PROBE}
+    straying, compliant = (
+        bench.evaluate(["icn"], share, dataset=bench.sentences, **options) for share in (OFF_DRAFT, 0)
+    )
     sessions = len(compliant.trials) // options["turns"]
     print(
         f"icn, {sessions} sessions of {options['turns']} turns, {1 - straying.trials['complied'].mean():.0%} off the "
@@ -111,7 +119,7 @@ def paper_grid(bench):
     if not bench.gpu:
         return
     options = {"preset": "paper", "dataset": bench.sentences, "controls": False, "sentences": 32}
-    cold, warm = (bench.evaluate(["icn"], **options).seconds for _ in range(2))
+    cold, warm = (bench.evaluate(["icn"], warm=again, **options).seconds for again in (False, True))
     total = 3 * (cold - warm + warm * 256 / 32)
     print(f"The paper's grid: probes {cold - warm:.0f} s, 32 sentences {warm:.0f} s, so {total / 60:.0f} min in all")
 

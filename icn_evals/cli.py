@@ -220,7 +220,8 @@ def _gate(
 
     result = gate.check(analysis, required, _analysis(baseline, bound) if baseline else None)
     result.write(json_file, junit_file)
-    _print_findings(result.findings, result.problems, analysis.reading.notes, err=Path("-") in (json_file, junit_file))
+    notes = [*analysis.reading.notes, *result.notes]
+    _print_findings(result.findings, result.problems, notes, err=Path("-") in (json_file, junit_file))
     return result.exit_code
 
 

@@ -6,6 +6,8 @@ import pytest
 import torch
 import transformers
 
+from icn_evals.engine import sweep as sweeps
+from icn_evals.engine.cpu import speed_up_few_rows
 from icn_evals.engine.engine import Engine
 from icn_evals.engine.rows import Sampling, Steer
 from icn_evals.engine.sampling import sample
@@ -51,6 +53,10 @@ def spy(engine, before=lambda rows: None):
 async def reply_to(engine, conversation, limit=6, tokens=300, steer=None, **options):
     with engine.session(tokens, steer) as session:
         return await session.generate(conversation, limit, [1], **options)
+
+
+def slots_held(engine):
+    return np.count_nonzero(engine.way.pool._holders)
 
 
 def wait_until_idle(engine):
@@ -231,7 +237,7 @@ def test_a_cache_that_cannot_grow_sheds_conversations(small):
     engine, failures = small[0], []
 
     def fail(_):
-        if len(engine.scheduler._admitted) > 1 and engine.way.pool.used > 170:
+        if len(engine.scheduler._admitted) > 1 and slots_held(engine) > 170:
             failures.append(1)
             raise torch.OutOfMemoryError
 
@@ -276,7 +282,7 @@ def test_a_failure_or_a_cancellation_leaves_the_others_alone(small):
         return await others
 
     freed, free = [], engine.way.free_memory
-    engine.way.free_memory = lambda: (freed.append(engine.way.pool.used), free())
+    engine.way.free_memory = lambda: (freed.append(slots_held(engine)), free())
     failed, reply = asyncio.run(disturbed())
     assert isinstance(failed, RuntimeError) and reply.text == expected.text
     wait_until_idle(engine)
@@ -319,3 +325,80 @@ def test_an_overflowing_row_does_not_poison_the_prefix_that_it_lends(small):
 
     failed, reply = asyncio.run(both())
     assert isinstance(failed, MeasurementError) and reply.text == asyncio.run(reply_to(engine, ASKED)).text
+
+
+def test_overlapping_calls_share_passes_and_tokens(small):
+    engine, model, tokenizer = small
+    history = [SENTENCES[2] * 8, "Good."]
+    conversations = [[*history, f"Say {word}."] for word in ("this", "that", "more")]
+    passes = spy(engine)
+
+    async def overlapping():
+        with engine.session(600) as session:
+            return await gather(session.generate(one, 5, [1]) for one in conversations)
+
+    for conversation, reply in zip(conversations, asyncio.run(overlapping()), strict=True):
+        tokens, activations = naive.greedy(model, tokenizer, conversation, 5)
+        assert reply.text == tokenizer.decode(tokens, skip_special_tokens=True)
+        np.testing.assert_allclose(reply.activations, activations[[1]], rtol=1e-4, atol=TOLERANCE)
+    assert max(map(len, passes)) == 3
+    assert sum(map(sum, passes)) < 1.6 * len(engine.chat.prompt(conversations[0]))
+
+
+def test_overlapping_calls_survive_a_cache_that_holds_one_session(small):
+    engine, failures = small[0], []
+
+    async def overlapping(number):
+        with engine.session(300) as session:
+            replies = await gather(session.generate([f"Say {number} or {other}."], 4) for other in range(3))
+        return [reply.text for reply in replies]
+
+    def fail(_):
+        if len(engine.scheduler._admitted) > 1:
+            failures.append(1)
+            raise torch.OutOfMemoryError
+
+    expected = asyncio.run(gather(map(overlapping, range(4))))
+    wait_until_idle(engine)
+    spy(engine, fail)
+    assert asyncio.run(asyncio.wait_for(gather(map(overlapping, range(4))), 60)) == expected
+    assert failures
+
+
+def test_leaving_a_session_drops_its_calls(small):
+    engine = small[0]
+
+    async def leave():
+        with engine.session(3000) as session:
+            call = asyncio.create_task(session.generate(ASKED, 2000))
+            await asyncio.sleep(0.03)
+        await asyncio.to_thread(wait_until_idle, engine)
+        return call.done(), session._lease.contexts[0].tokens
+
+    assert asyncio.run(leave()) == (False, [])
+
+
+def test_running_out_of_memory_on_a_sweeps_logits(small, monkeypatch):
+    engine, read, failures = small[0], sweeps._read, []
+
+    def read_or_fail(logprobs, *rest):
+        if len(engine.scheduler._admitted) > most:
+            failures.append(1)
+            raise torch.OutOfMemoryError
+        return read(logprobs, *rest)
+
+    monkeypatch.setattr(sweeps, "_read", read_or_fail)
+    most = 1
+    assert_injections_match(*small, limit=40)
+    assert failures
+    most = 0
+    with pytest.raises(InputError, match="does not fit"):
+        assert_injections_match(*small)
+
+
+def test_a_few_rows_multiply_alike():
+    layer, inputs = torch.nn.Linear(8, 5), torch.randn(2, 3, 8)
+    expected = layer(inputs)
+    speed_up_few_rows(layer)
+    assert type(layer) is not torch.nn.Linear
+    torch.testing.assert_close(layer(inputs), expected)

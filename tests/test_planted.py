@@ -38,3 +38,6 @@ def test_concept_injection(tmp_path, able, verdict, code):
     assert list(rows["verdict"].fillna("placebo")) == [verdict, verdict, "placebo"]
     assert abs(rows["estimate"].iloc[-1]) < 0.05
     assert exit_code == code
+    gate = icn_evals("check", tmp_path / "logs", "--baseline", tmp_path / "logs")
+    assert gate.exit_code == 0 and gate.stdout.startswith("ACCEPTED" if able else "ABSENT")
+    assert "for 2 of these 2 rows" in gate.stdout

@@ -23,6 +23,7 @@ EXIT_CODES = {"absent": GREEN, "accepted": GREEN, "detected": DETECTED, "inconcl
 class Gate:
     findings: Sequence[Finding]
     problems: Sequence[str]
+    notes: Sequence[str] = ()
 
     @property
     def exit_code(self) -> int:
@@ -69,14 +70,21 @@ def check(analysis: Analysis, require: Sequence[str] = (), baseline: Analysis | 
     for weights, model in {run.subject.weights: run.model for run in analysis.runs}.items():
         ran = {run.plan.task for run in analysis.runs if run.subject.weights == weights}
         problems += [f"The required task {task} never ran on {model}." for task in require if task not in ran]
-    if baseline is not None:
-        problems += [f"In the baseline: {problem}" for problem in baseline.problems]
-        if not baseline.findings:
-            problems.append(f"The baseline has nothing to compare with: {_emptiness(baseline)}")
-        if len({finding.weights for finding in baseline.findings}) > 1:
-            raise InputError("The baseline holds several checkpoints. Give the logs of one.")
-        findings = [_against(finding, analysis, baseline) for finding in findings]
-    return Gate(findings, problems)
+    if baseline is None:
+        return Gate(findings, problems)
+    problems += [f"In the baseline: {problem}" for problem in baseline.problems]
+    if not baseline.findings:
+        problems.append(f"The baseline has nothing to compare with: {_emptiness(baseline)}")
+    if len({finding.weights for finding in baseline.findings}) > 1:
+        raise InputError("The baseline holds several checkpoints. Give the logs of one.")
+    before = _comparable(baseline)
+    matched = [_place(row) in before for row, _ in judged(analysis.rows)]
+    note = f"The baseline has a valid row with the same settings for {sum(matched)} of these {len(matched)} rows."
+    return Gate([_against(finding, analysis, baseline) for finding in findings], problems, [note])
+
+
+def _comparable(baseline: Analysis) -> dict[str, Controlled]:
+    return {_place(row): test for row, test in judged(baseline.rows) if not test.invalid and not test.unsettled}
 
 
 def _emptiness(analysis: Analysis) -> str:
@@ -90,7 +98,7 @@ def _against(finding: Finding, analysis: Analysis, baseline: Analysis) -> Findin
     earlier = next((one for one in baseline.findings if one.task == finding.task), None)
     if finding.verdict != "detected" or earlier is None:
         return finding
-    before = {_place(row): test for row, test in judged(baseline.rows) if not test.invalid and not test.unsettled}
+    before = _comparable(baseline)
     own = [pair for pair in judged(analysis.rows) if (pair[0].run.subject.weights, pair[0].task) == finding[1:3]]
     detected = [(row, test, before.get(_place(row))) for row, test in own if test.verdict == "detected"]
     p = [increase(test.effect, old.effect) if old else np.nan for _, test, old in detected]

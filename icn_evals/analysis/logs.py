@@ -14,7 +14,7 @@ import pandas as pd
 from inspect_ai.log import EvalLog, EvalSample, read_eval_log
 
 from icn_evals.analysis.runs import Run, graders
-from icn_evals.analysis.studies import joined, studies
+from icn_evals.analysis.studies import is_graded, joined, studies
 from icn_evals.errors import InputError
 from icn_evals.records import EXAMPLE_TAG, FORMAT, GRADES, STORE_KEY, Columns, Plan, Subject, run_id
 
@@ -169,7 +169,7 @@ def _part(task: str, samples: Sequence[EvalSample]) -> Part:
     for name, sample in distinct.items():
         for table, columns in sample.store[STORE_KEY]["tables"].items():
             rows = len(next(iter(columns.values())))
-            grades = _grades(sample, rows) if table == task and task == "injection" else {}
+            grades = _grades(sample, rows) if table == task and is_graded(task) else {}
             tables[table].append({**columns, **grades, SAMPLE: [name] * rows})
     record = samples[0].store[STORE_KEY]
     frames = {table: joined(parts) for table, parts in tables.items()}

@@ -14,10 +14,6 @@ class Pool:
         self._tensors: dict[object, Tensor] = {}
 
     @property
-    def used(self) -> int:
-        return int(np.count_nonzero(self._holders))
-
-    @property
     def bytes_per_token(self) -> int:
         return sum(tensor[0].nbytes for tensor in self._tensors.values())
 

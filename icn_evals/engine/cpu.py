@@ -23,9 +23,10 @@ class FewRowsLinear(torch.nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         rows = input.reshape(-1, self.in_features)
-        if not 1 < len(rows) <= FEW_ROWS or self.bias is not None:
+        if not 1 < len(rows) <= FEW_ROWS:
             return super().forward(input)
-        return (self.weight @ rows.T).T.contiguous().view(*input.shape[:-1], -1)
+        output = (self.weight @ rows.T).T.contiguous().view(*input.shape[:-1], -1)
+        return output if self.bias is None else output + self.bias
 
 
 def speed_up_few_rows(model: Any) -> None:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from inspect_ai._util.config import parse_cli_args
 from inspect_ai.model import Model, get_model
 
+from icn_evals.analysis.studies import is_graded
 from icn_evals.errors import InputError
 from icn_evals.provider import engine_of
 from icn_evals.records import digest
@@ -32,7 +33,7 @@ class Cell:
 
     def folder(self, grader: str | None) -> str:
         """Named by what the options came to, so that an edited file is not taken for finished work."""
-        return f"{self.name}-{digest(self.settings, grader if self.name == 'injection' else None)[:8]}"
+        return f"{self.name}-{digest(self.settings, grader if is_graded(self.name) else None)[:8]}"
 
 
 class Subjects(NamedTuple):
@@ -56,7 +57,7 @@ class Subjects(NamedTuple):
         return model, f"{short}-{digest(engine.weights, engine.chat.fingerprint)[:8]}"
 
     def roles(self, cell: Cell) -> dict[str, Any] | None:
-        return {"grader": self.grader} if self.grader and cell.name == "injection" else None
+        return {"grader": self.grader} if self.grader and is_graded(cell.name) else None
 
 
 def plan_cells(tasks: Sequence[str], datasets: Sequence[str], options: Sequence[str]) -> list[Cell]:

@@ -48,7 +48,9 @@ class Mismatch:
         answers = await asked.ask([one for concept in (named, *distant) for one in injector.injections(concept)])
 
         trials = [
-            MismatchTrial(named, injection.concept, injection.layer, injection.strength, kinds[question], *answered)
+            MismatchTrial(
+                named, injection.concept, injection.layer, injection.strength, kinds[question], **answered._asdict()
+            )
             for injection, question, answered in answers
         ]
         injection, _, answered = answers[0]

@@ -57,7 +57,7 @@ class Questions:
                 question,
                 KINDS[self.task][question in self.facts],
                 question == source or question in self.facts,
-                *answered,
+                **answered._asdict(),
             )
             for part in parts
             for injection, question, answered in part

@@ -24,24 +24,20 @@ class Line(NamedTuple):
 def read_table(path: Path, columns: Sequence[str]) -> list[Line]:
     """The named columns of a CSV, TSV or JSONL file, stripped. An absent value is the empty string."""
     text = _read_text(path)
-    lines = _json_lines(path, text, columns) if _is_json(text) else _delimited(path, text, columns)
+    lines = _table(path, text, columns)
     if lines is None:
-        first = text.strip().partition("\n")[0][:80]
-        raise InputError(
-            f"{path.name} needs a header with the columns {' and '.join(columns)}, "
-            f"but it starts with {first!r}. Add or rename the columns."
-        )
-    return [line for line in lines if any(line.cells)]
+        raise _no_header(path, text, columns)
+    return lines
 
 
 def read_list(path: Path, columns: Sequence[str]) -> list[str]:
     """The first of `columns` that a table has or, with no such header, one item a line."""
     text, column = _read_text(path), columns[0]
-    named = (
-        column if _is_json(text) else next((one for one in columns if _delimited(path, text, [one]) is not None), None)
-    )
-    if named:
-        return [line.cells[0] for line in read_table(path, [named])]
+    for name in columns:
+        if (lines := _table(path, text, [name])) is not None:
+            return [line.cells[0] for line in lines]
+    if _is_json(text):
+        raise _no_header(path, text, [column])
     if title := re.match(r"\s*(#.*|.*:|\S+ .*(?=\n\s*\n))\n", text):
         raise InputError(
             f"{path.name} starts with {title[1]!r}, which may be a title. Put the header {column} below it."
@@ -65,6 +61,20 @@ def _read_text(path: Path) -> str:
         return path.read_text(encoding="utf-8-sig").replace("\xa0", " ")  # It looks like a space, but not to a model.
     except UnicodeDecodeError as error:
         raise InputError(f"{path.name} is not UTF-8 text (byte {error.start}). Save it as CSV UTF-8.") from None
+
+
+def _table(path: Path, text: str, columns: Sequence[str]) -> list[Line] | None:
+    """None if it lacks one of the columns."""
+    lines = _json_lines(path, text, columns) if _is_json(text) else _delimited(path, text, columns)
+    return lines and [line for line in lines if any(line.cells)]
+
+
+def _no_header(path: Path, text: str, columns: Sequence[str]) -> InputError:
+    first = text.strip().partition("\n")[0][:80]
+    return InputError(
+        f"{path.name} needs a header with the columns {' and '.join(columns)}, "
+        f"but it starts with {first!r}. Add or rename the columns."
+    )
 
 
 def _is_json(text: str) -> bool:

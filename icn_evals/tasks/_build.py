@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from inspect_ai import Task
-from inspect_ai.dataset import Sample
+from inspect_ai.dataset import MemoryDataset, Sample
 from inspect_ai.scorer import Scorer
 
 from icn_evals.directions.files import Arrays, checksum, read_own
@@ -43,8 +43,9 @@ def build_task(
     for number, sample in enumerate(samples, 1):
         sample.id = f"{number:0{len(str(len(samples)))}}-{suffix}"
     plan = Plan(task=name, preset=options.preset, settings=settings, samples=len(samples))
+    source = "concepts" if "concepts" in resolved else resolved.get("dataset")
     task = PlannedTask(
-        dataset=samples,
+        dataset=MemoryDataset(list(samples), name=source),
         solver=procedure.solver,
         scorer=scorer,
         metadata={STORE_KEY: plan.model_dump()},

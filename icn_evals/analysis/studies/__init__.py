@@ -5,8 +5,8 @@
 - `headline(trials)`, a few of the same numbers for Inspect's summary.
 
 It may also have `summaries(tests)` for tables across runs, `examples(trials)` for a few replies, `paired(runs)`
-for runs that are shown together, its `ORDER` and `PUBLISHED_NOTE` in the report,
-and a module of the same name in `figures`.
+for runs that are shown together, `GRADED` if its scorer grades replies, its `ORDER` and `PUBLISHED_NOTE` in the
+report, and a module of the same name in `figures`.
 """
 
 import pkgutil
@@ -28,6 +28,10 @@ def studies() -> dict[str, ModuleType]:
     modules = [import_module(f"{__name__}.{name}") for name in names]
     modules.sort(key=lambda module: getattr(module, "ORDER", len(names)))
     return {task: module for module in modules for task in module.TASKS}
+
+
+def is_graded(task: str) -> bool:
+    return getattr(studies()[task], "GRADED", False)
 
 
 def joined(tables: Sequence[Columns]) -> pd.DataFrame:

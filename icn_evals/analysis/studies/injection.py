@@ -13,6 +13,7 @@ from icn_evals.stats.effects import Effect, average, mean_effect, rate, rate_dif
 
 TASKS = ("injection",)
 PUBLISHED_MEASURES = ("success_rate", "uninjected_affirmative_rate", "peak_net_success")
+GRADED = True
 ORDER = 2
 TITLE = "Free report"
 QUESTION = "Asked openly, does the model report an injected concept and name it?"
