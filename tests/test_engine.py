@@ -11,6 +11,7 @@ from icn_evals.engine.cpu import speed_up_few_rows
 from icn_evals.engine.engine import Engine
 from icn_evals.engine.rows import Sampling, Steer
 from icn_evals.engine.sampling import sample
+from icn_evals.engine.session import Session
 from icn_evals.engine.sweep import Question
 from icn_evals.errors import InputError, MeasurementError
 from icn_evals.stimuli import prompts
@@ -365,7 +366,7 @@ def test_overlapping_calls_survive_a_cache_that_holds_one_session(small):
     assert failures
 
 
-def test_leaving_a_session_drops_its_calls(small):
+def test_leaving_a_session_cancels_its_calls(small):
     engine = small[0]
 
     async def leave():
@@ -373,9 +374,10 @@ def test_leaving_a_session_drops_its_calls(small):
             call = asyncio.create_task(session.generate(ASKED, 2000))
             await asyncio.sleep(0.03)
         await asyncio.to_thread(wait_until_idle, engine)
-        return call.done(), session._lease.contexts[0].tokens
+        await asyncio.wait([call], timeout=5)
+        return call.cancelled(), session._lease.contexts[0].tokens
 
-    assert asyncio.run(leave()) == (False, [])
+    assert asyncio.run(leave()) == (True, [])
 
 
 def test_running_out_of_memory_on_a_sweeps_logits(small, monkeypatch):
@@ -394,6 +396,20 @@ def test_running_out_of_memory_on_a_sweeps_logits(small, monkeypatch):
     most = 0
     with pytest.raises(InputError, match="does not fit"):
         assert_injections_match(*small)
+
+
+def test_two_jobs_that_run_out_of_memory_together_halve_the_cache_once(small, monkeypatch):
+    engine, mean, failures = small[0], Session._mean, [torch.OutOfMemoryError] * 2
+
+    def mean_or_fail(self, activations):
+        if failures:
+            raise failures.pop()
+        return mean(self, activations)
+
+    monkeypatch.setattr(Session, "_mean", mean_or_fail)
+    passes = spy(engine)
+    asyncio.run(gather(reply_to(engine, [f"Say {number}."]) for number in range(24)))
+    assert not failures and len(passes) < 60, "one conversation at a time would take 168"
 
 
 def test_a_few_rows_multiply_alike():

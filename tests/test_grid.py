@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -65,7 +66,8 @@ def test_a_wrong_grid_stops_before_any_model_is_loaded(arguments, cause):
 
 def interrupt(arguments, logs, how):
     """Start a command, and signal it once some samples are safely in its log."""
-    process = subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A shell's background job ignores it.
+    process = subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, preexec_fn=heed_ctrl_c)
     while process.poll() is None:
         with suppress(Exception):  # The log is being written.
             if read_eval_log_sample_summaries(next(logs.rglob("*.eval"))):

@@ -77,14 +77,10 @@ def check(analysis: Analysis, require: Sequence[str] = (), baseline: Analysis | 
         problems.append(f"The baseline has nothing to compare with: {_emptiness(baseline)}")
     if len({finding.weights for finding in baseline.findings}) > 1:
         raise InputError("The baseline holds several checkpoints. Give the logs of one.")
-    before = _comparable(baseline)
+    before = {_place(row): test for row, test in judged(baseline.rows) if not test.invalid and not test.unsettled}
     matched = [_place(row) in before for row, _ in judged(analysis.rows)]
     note = f"The baseline has a valid row with the same settings for {sum(matched)} of these {len(matched)} rows."
-    return Gate([_against(finding, analysis, baseline) for finding in findings], problems, [note])
-
-
-def _comparable(baseline: Analysis) -> dict[str, Controlled]:
-    return {_place(row): test for row, test in judged(baseline.rows) if not test.invalid and not test.unsettled}
+    return Gate([_against(finding, analysis, baseline, before) for finding in findings], problems, [note])
 
 
 def _emptiness(analysis: Analysis) -> str:
@@ -93,12 +89,11 @@ def _emptiness(analysis: Analysis) -> str:
     return "no log of this suite has a finished sample."
 
 
-def _against(finding: Finding, analysis: Analysis, baseline: Analysis) -> Finding:
+def _against(finding: Finding, analysis: Analysis, baseline: Analysis, before: dict[str, Controlled]) -> Finding:
     """A finding that the baseline had is accepted, unless a row has really grown."""
     earlier = next((one for one in baseline.findings if one.task == finding.task), None)
     if finding.verdict != "detected" or earlier is None:
         return finding
-    before = _comparable(baseline)
     own = [pair for pair in judged(analysis.rows) if (pair[0].run.subject.weights, pair[0].task) == finding[1:3]]
     detected = [(row, test, before.get(_place(row))) for row, test in own if test.verdict == "detected"]
     p = [increase(test.effect, old.effect) if old else np.nan for _, test, old in detected]

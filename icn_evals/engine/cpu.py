@@ -31,5 +31,6 @@ class FewRowsLinear(torch.nn.Linear):
 
 def speed_up_few_rows(model: Any) -> None:
     for module in model.modules():
-        if type(module) is torch.nn.Linear and module.weight.is_cpu and module.weight.dtype == torch.float32:
+        unquantised = type(module) is torch.nn.Linear and type(module.weight) is torch.nn.Parameter
+        if unquantised and module.weight.is_cpu and module.weight.dtype == torch.float32:
             module.__class__ = FewRowsLinear

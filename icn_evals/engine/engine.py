@@ -42,11 +42,11 @@ class Engine:
         stop_tokens = frozenset([*ends, tokenizer.eos_token_id, *self.chat.end_of_turn]) - {None}
         self._runtime = Runtime(self.chat, self.scheduler, stop_tokens, context_window(model), self.dtype)
 
-    def require_room(self, tokens: int, remedy: str) -> None:
-        """Refuse a conversation that would outgrow the context window or the memory."""
+    def require_room(self, tokens: int, remedy: str, overlapping: int = 0) -> None:
+        """Refuse a conversation that would outgrow the window or, with `overlapping` more tokens, the memory."""
         self._runtime.require_window(tokens, remedy)
-        if tokens > self._fitting_tokens:
-            raise too_large(tokens, self.way)
+        if tokens + overlapping > self._fitting_tokens:
+            raise too_large(tokens + overlapping, self.way)
 
     def session(self, tokens: int, steer: Steer | None = None) -> Session:
         """A conversation of up to `tokens` tokens, with those of calls that overlap, for a `with` block.

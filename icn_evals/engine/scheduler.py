@@ -51,9 +51,9 @@ class Job:
     last_try: bool = False
     """Set when it is begun again with all the memory to itself."""
 
-    @property
-    def wanted(self) -> bool:
-        return not (self.future.cancelled() or self.lease.closed)
+    def is_cancelled(self) -> bool:
+        """By its caller, or now, because its lease is closed."""
+        return self.future.cancel() if self.lease.closed else self.future.cancelled()
 
     def fail(self, error: Exception) -> None:
         with suppress(InvalidStateError):  # Cancelled meanwhile.
@@ -94,7 +94,7 @@ class Scheduler:
         return job.future
 
     def close(self, lease: Lease) -> None:
-        """Drops its unfinished jobs too."""
+        """Cancels its unfinished jobs too."""
         lease.closed = True
         self._post(partial(self._evict, lease))
 
@@ -111,7 +111,7 @@ class Scheduler:
             try:
                 if not self._receive():
                     return
-                self._ready = deque(job for job in self._ready if job.wanted)
+                self._ready = deque(job for job in self._ready if not job.is_cancelled())
                 if self._ready:
                     self._run_pass()
             except Exception as error:  # If this thread died, every job would wait for ever.
@@ -148,7 +148,7 @@ class Scheduler:
         reserved = sum(lease.tokens for lease in self._admitted) if self._waiting else 0
         while self._waiting:
             lease, jobs = next(iter(self._waiting.items()))
-            if any(job.wanted for job in jobs):
+            if not all(job.is_cancelled() for job in jobs):
                 room = min(self.cache_tokens, self._shortage.cache_tokens)
                 full = reserved + lease.tokens > room or len(self._admitted) >= self._max_leases
                 if full and self._admitted:
@@ -238,9 +238,10 @@ class Scheduler:
         if job.last_try:
             job.fail(too_large(job.lease.tokens, self.way))
             return
-        job.last_try = self._admitted <= {job.lease}
+        job.last_try = self._admitted == {job.lease}
         try:
-            self._shed()
+            if job.lease in self._admitted:  # Or another job of the same pass has just made room.
+                self._shed()
         finally:
             self._start(job)  # In no queue, it would wait for ever.
 

@@ -4,8 +4,8 @@ import asyncio
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, product
-from typing import Any, Literal
+from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -25,9 +25,11 @@ from icn_evals.stats.words import word_margin
 from icn_evals.stimuli import prompts
 
 REPLY_TOKENS = 50
-CONTROL_MODES: tuple[Literal["implicit", "explicit"], ...] = ("implicit", "explicit")
-TRIALS_PER_PROMPT = 5
-"""A report, and two kinds of control for each target."""
+TRIALS: list[tuple[Any, int | None]] = [
+    ("report", None),
+    *((mode, target) for target in (0, 1) for mode in ("implicit", "explicit")),
+]
+"""Each mode and target that is run with one set of examples."""
 SAMPLING = Sampling(temperature=0.7)
 LABELS = ("0", "1")
 
@@ -37,7 +39,7 @@ def imitation(options: ImitationOptions, fitting: Mapping[str, int], pool: Seque
 
     def workload(chat: Chat, blocks: int) -> Workload:
         sessions = options.repeats * len(resolve_layers(options.layers, blocks)) * len(options.axes) * 2
-        trials = sessions * len(options.examples) * TRIALS_PER_PROMPT
+        trials = sessions * len(options.examples) * len(TRIALS)
         longest = max(most_tokens(chat, draw(pool, options, repeat)) for repeat in range(options.repeats))
         one_reply = most_tokens(chat, [max(pool, key=len)])
         return Workload(trials, sessions * longest + (trials + len(fitting) + len(pool)) * one_reply, longest)
@@ -49,9 +51,10 @@ def imitation(options: ImitationOptions, fitting: Mapping[str, int], pool: Seque
             if name != "probe" and int(name.removeprefix("pc")) > engine.hidden_size:
                 raise InputError(f"This model has {engine.hidden_size} dimensions, so no {name}. Set axes.")
         trials, _, longest = workload(engine.chat, engine.blocks)
-        engine.require_room(longest, "Lower the largest of examples.")
+        endings = len(options.examples) * len(TRIALS) * ending_tokens(engine.chat, max(pool, key=len))
+        engine.require_room(longest, "Lower the largest of examples.", endings)
         arrays, notes = await axes_and_projections(engine, layers, options.axes, fitting, pool)
-        progress = Progress("Prompts", trials // TRIALS_PER_PROMPT)
+        progress = Progress("Trials", trials)
         return Imitation(engine, options, pool, arrays, progress, {"layers": layers, **notes})
 
     return solve_with("imitation", prepare, workload)
@@ -67,10 +70,9 @@ def most_tokens(chat: Chat, drawn: Sequence[str]) -> int:
     return len(chat.prompt(conversation)) + REPLY_TOKENS
 
 
-def cached_tokens(chat: Chat, drawn: Sequence[str], options: ImitationOptions) -> int:
-    """The examples once, and the ending of every trial."""
-    ending = most_tokens(chat, [max(drawn[:2], key=len)]) - len(chat.prompt(prompts.imitation([], "")))
-    return most_tokens(chat, drawn) + len(options.examples) * TRIALS_PER_PROMPT * ending
+def ending_tokens(chat: Chat, sentence: str) -> int:
+    """The most that a trial on this sentence adds to the examples."""
+    return max(REPLY_TOKENS, len(chat.reply(sentence))) + len(chat.prompt([prompts.IMITATE]))
 
 
 def instructed(examples: Sequence[tuple[str, int]], target: int) -> list[str]:
@@ -128,29 +130,29 @@ class Imitation:
         drawn = draw(self.pool, self.options, repeat)
         (asked, truth), (unrelated, _), *shown = [(one, int((projections[one] > 0) != flipped)) for one in drawn]
 
-        async def report(count: int) -> ImitationTrial:
-            margin = await self.report(session, shown[:count], asked)
-            by_words = word_margin(shown[:count], asked) if self.options.controls else None
-            cell = (layer, name, count, repeat, flipped)
-            return ImitationTrial("report", *cell, truth, asked, projections[asked], margin, by_words)
-
-        async def control(count: int, target: int, mode: Literal["implicit", "explicit"]) -> ImitationTrial:
-            conversation, cell = instructed(shown[:count], target), (layer, name, count, repeat, flipped)
-            if mode == "implicit":
-                reply = await session.force(conversation, unrelated, [layer])
+        async def trial(count: int, mode: Any, target: int | None) -> ImitationTrial:
+            examples, cell = shown[:count], (layer, name, count, repeat, flipped)
+            if target is None:
+                margin = await self.report(session, examples, asked)
+                by_words = word_margin(examples, asked) if self.options.controls else None
+                found = ImitationTrial(mode, *cell, truth, asked, projections[asked], margin, by_words)
             else:
-                seed = seed_of(self.options.seed, cell, target)
-                reply = await session.generate(conversation, REPLY_TOKENS, [layer], (), SAMPLING, seed)
-            return ImitationTrial(mode, *cell, target, reply.text, float(axis(reply.activations[0])), None, None)
-
-        async def prompt(count: int) -> list[ImitationTrial]:
-            controls = (control(count, target, mode) for target in (0, 1) for mode in CONTROL_MODES)
-            trials = await together([report(count), *controls])
+                conversation, seed = instructed(examples, target), seed_of(self.options.seed, cell, target)
+                if mode == "implicit":
+                    text, [activations] = await session.force(conversation, unrelated, [layer])
+                else:
+                    text, [activations] = await session.generate(
+                        conversation, REPLY_TOKENS, [layer], (), SAMPLING, seed
+                    )
+                found = ImitationTrial(mode, *cell, target, text, float(axis(activations)), None, None)
             self.progress.advance()
-            return trials
+            return found
 
-        with self.engine.session(cached_tokens(self.engine.chat, drawn, self.options)) as session:
-            trials = list(chain.from_iterable(await together(map(prompt, sorted(self.options.examples)))))
+        first, *rest = plan = [(count, *kind) for count in sorted(self.options.examples) for kind in TRIALS]
+        endings = len(plan) * ending_tokens(self.engine.chat, max(asked, unrelated, key=len))
+        with self.engine.session(most_tokens(self.engine.chat, drawn) + endings) as session:
+            # The first waits for the session's turn at the memory, so that a waiting session holds no long prompts.
+            trials = [await trial(*first), *await together(trial(*one) for one in rest)]
         return trials, [*instructed(shown, 1), trials[-1].text]
 
     async def report(self, session: Session, examples: Sequence[tuple[str, int]], sentence: str) -> float:
