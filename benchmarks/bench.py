@@ -131,6 +131,7 @@ class Bench:
             gigabytes=counts["device_bytes"] / 1e9 or resident,
             cache_tokens=counts["cache_tokens"],
             share=operations / seconds / self.matmul_rate,
+            profile=counts["seconds"],
             logs=logs,
             runs=found.runs,
             trials=found.runs[0].trials,
@@ -148,3 +149,10 @@ class Bench:
             f"{ours.share:.0%} of the matmul rate",
             flush=True,
         )
+        if not self.gpu:  # A GPU's kernels return before they have run.
+            weights, attention, passes = (ours.profile[name] / ours.seconds for name in ("weights", "SDPA", "passes"))
+            print(
+                f"  time in the weights' matmuls {weights:.0%}, SDPA {attention:.0%}, the rest of the passes "
+                f"{passes - weights - attention:.0%}, outside passes {1 - passes:.0%}",
+                flush=True,
+            )

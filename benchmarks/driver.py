@@ -11,6 +11,8 @@ import atexit
 import json
 import random
 import sys
+import time
+from collections import Counter
 from pathlib import Path
 
 
@@ -55,9 +57,9 @@ def script_replies(off_draft):
 def count_work(path):
     import torch
 
-    from icn_evals.engine import cache, taps
+    from icn_evals.engine import cache, cpu, taps
 
-    stats = {"token_blocks": 0, "logits": 0, "cache_tokens": 0}
+    stats = {"token_blocks": 0, "logits": 0, "cache_tokens": 0, "seconds": Counter()}
     run, take = taps.Taps.run, cache.Pool.take
 
     def counted_run(self, rows, starts, resume_at=None, **inputs):
@@ -70,7 +72,19 @@ def count_work(path):
         stats["cache_tokens"] = max(stats["cache_tokens"], len(self._holders))
         return take(self, count)
 
-    taps.Taps.run, cache.Pool.take = counted_run, counted_take
+    def clocked(name, function):
+        def timed(*args, **kwargs):
+            start = time.perf_counter()
+            result = function(*args, **kwargs)
+            stats["seconds"][name] += time.perf_counter() - start
+            return result
+
+        return timed
+
+    taps.Taps.run, cache.Pool.take = clocked("passes", counted_run), counted_take
+    cpu.FewRowsLinear.forward = clocked("weights", cpu.FewRowsLinear.forward)
+    functional = torch.nn.functional
+    functional.scaled_dot_product_attention = clocked("SDPA", functional.scaled_dot_product_attention)
     peak = torch.cuda.max_memory_allocated if torch.cuda.is_available() else int
     atexit.register(lambda: Path(path).write_text(json.dumps(stats | {"device_bytes": peak()})))
 

@@ -22,11 +22,8 @@ SMALL_PROBE = {"probe_sentences": 10, "probe_turns": 1}
 
 
 def icn(bench):
-    """The baselines play the middle turn. Their cost is convex in the turn, so that understates the mean.
-
-    On a CPU their batch is 20, and we have 24 sessions at once, and then the 16 that are yoked to them.
-    """
-    sentences, turns = bench.size(8, 64, small=2), bench.size(50, 50, small=20)
+    """The baselines play the middle turn. Their cost is convex in the turn, so that understates the mean."""
+    sentences, turns = bench.size(4, 64, small=2), bench.size(50, 50, small=20)
     options = {"dataset": bench.sentences, "sentences": sentences, "turns": turns, "layers": "50%", **SMALL_PROBE}
     ours = bench.evaluate(["icn"], **options)
     base = bench.baseline
