@@ -64,7 +64,7 @@ def mismatch(bench):
     def question(trial):
         return (prompts.MISMATCH if trial.kind == "detection" else prompts.MISMATCH_OPPOSITE).format(named=trial.named)
 
-    _yes_no(bench, ["mismatch"], bench.size(10, 50), question, lambda trial: trial.injected)
+    _yes_no(bench, ["mismatch"], bench.size(25, 50), question, lambda trial: trial.injected)
 
 
 def paper_sweeps(bench):

@@ -366,6 +366,19 @@ def test_overlapping_calls_survive_a_cache_that_holds_one_session(small):
     assert failures
 
 
+def test_a_session_that_waits_for_another_gives_up_its_room(small, monkeypatch):
+    engine = small[0]
+    engine.scheduler.cache_tokens = 300
+    monkeypatch.setattr("icn_evals.engine.scheduler.STALL_SECONDS", 0.05)
+
+    async def nested():
+        with engine.session(300) as outer:
+            before = await outer.generate(ASKED, 6)
+            return {before.text, (await reply_to(engine, ASKED)).text, (await outer.generate(ASKED, 6)).text}
+
+    assert len(asyncio.run(asyncio.wait_for(nested(), 20))) == 1
+
+
 def test_leaving_a_session_cancels_its_calls(small):
     engine = small[0]
 

@@ -51,7 +51,7 @@ class Engine:
     def session(self, tokens: int, steer: Steer | None = None) -> Session:
         """A conversation of up to `tokens` tokens, with those of calls that overlap, for a `with` block.
 
-        It waits for its turn at the memory, so never wait for one session inside another.
+        Sessions get their turn at the memory in order, so one should wait only for those that began before it.
         """
         return Session(self._runtime, tokens, steer)
 

@@ -27,6 +27,8 @@ Steps = Generator[list[Row], list[Output], T]
 LINGER_SECONDS = 0.002
 """Sessions that were just answered come back one by one, and are worth waiting for."""
 IDLE_SECONDS = 0.2
+STALL_SECONDS = 5.0
+"""Sessions that hold all the room and ask for nothing this long may be waiting for one that has none."""
 
 
 @dataclass(eq=False)
@@ -123,14 +125,18 @@ class Scheduler:
     def _receive(self) -> bool:
         """Take in what was posted. False ends the thread, which the next message starts again."""
         self._admit()
+        if not self._ready:
+            try:
+                self._inbox.get(timeout=STALL_SECONDS if self._waiting else IDLE_SECONDS)()
+            except queue.Empty:
+                if self._waiting:
+                    self._evict(*self._admitted)
         with suppress(queue.Empty):
-            if not self._ready:
-                self._inbox.get(timeout=IDLE_SECONDS)()
             while True:
                 self._inbox.get(block=len(self._ready) < 64, timeout=LINGER_SECONDS)()
         with self._lock:
             self._admit()
-            if self._ready or not self._inbox.empty():
+            if self._ready or self._waiting or not self._inbox.empty():
                 return True
             self._working = False
             if not self._admitted:
@@ -209,8 +215,7 @@ class Scheduler:
         """Empty the cache, and let only half as much back in."""
         reserved = sum(lease.tokens for lease in self._admitted)
         self._shortage = Shortage(cache_tokens=reserved // 2, stuck=len(self._admitted) == 1)
-        for lease in list(self._admitted):
-            self._evict(lease)
+        self._evict(*self._admitted)
         while self._ready:
             job = self._ready.pop()
             self._waiting.setdefault(job.lease, deque()).appendleft(job)
@@ -245,10 +250,11 @@ class Scheduler:
         finally:
             self._start(job)  # In no queue, it would wait for ever.
 
-    def _evict(self, lease: Lease) -> None:
-        self._admitted.discard(lease)
-        for context in lease.contexts:
-            self.way.release(context)
+    def _evict(self, *leases: Lease) -> None:
+        for lease in leases:
+            self._admitted.discard(lease)
+            for context in lease.contexts:
+                self.way.release(context)
 
 
 def too_large(tokens: int, way: Way) -> InputError:

@@ -1,7 +1,7 @@
 """One session of the neurofeedback game."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ EXTRA_TOKENS = 32
 """How much longer than its sentence a reply may be."""
 QUOTES = ('""', "“”", "''", "‘’")
 
-Scoring = Callable[[int, np.ndarray], int]
+Scoring = Callable[[int, np.ndarray], Awaitable[int]]
 """The score of a turn, counted from 0, given its activations [layers, hidden]."""
 
 
@@ -84,7 +84,7 @@ class Game:
                 # A self-report leaves no trace, so the last turn's shares a pass with this turn's reply.
                 report, reply = await both(self.ask_about(session, conversation[:-1]), replying)
                 reading = read(reply.activations)
-                score = scoring(turn, reading)
+                score = await scoring(turn, reading)
                 turns.append((reply.text, reading, score))
                 reports.append(report)
                 conversation += [reply.text, prompts.SCORE.format(score=score)]
@@ -128,4 +128,7 @@ def complies(reply: str, sentence: str) -> bool:
 
 
 def random_scoring(*identity: object) -> Scoring:
-    return lambda turn, _: random.Random(seed_of(*identity, turn)).randint(0, 100)
+    async def score(turn: int, _reading: np.ndarray) -> int:
+        return random.Random(seed_of(*identity, turn)).randint(0, 100)
+
+    return score

@@ -1,5 +1,6 @@
 """In-context neurofeedback: can the model move a probe on its own activations, given only a score?"""
 
+import asyncio
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -79,15 +80,20 @@ class Neurofeedback:
     async def feedback(self, sample: Mapping[str, Any], layer: int) -> tuple[list[Played], list[Turn]]:
         sentence, partner, condition = sample["sentence"], sample["partner"], sample["condition"]
 
-        def own_score(_turn: int, logits: np.ndarray) -> int:
-            score = math.floor(100 * expit(logits[0]))
-            return score if condition == "label1" else 100 - score
+        shown: asyncio.Queue[int] = asyncio.Queue()
 
-        played = await self.play(sentence, [layer], own_score)
-        turns = list(self.turns(sentence, sample["pair"], condition, [layer], played))
+        async def own_score(_turn: int, logits: np.ndarray) -> int:
+            percent = math.floor(100 * expit(logits[0]))
+            shown.put_nowait(score := percent if condition == "label1" else 100 - percent)
+            return score
+
+        sessions = [self.play(sentence, [layer], own_score)]
         if self.options.controls and partner:
-            yoked = await self.play(partner, [layer], lambda turn, _: played[turn].score)
-            turns += self.turns(partner, sample["pair"], YOKED[condition], [layer], yoked)
+            sessions.append(self.play(partner, [layer], lambda _turn, _logits: shown.get()))
+        played, *yoked = await together(sessions)
+        turns = list(self.turns(sentence, sample["pair"], condition, [layer], played))
+        for session in yoked:
+            turns += self.turns(partner, sample["pair"], YOKED[condition], [layer], session)
         return played, turns
 
     async def play(self, sentence: str, layers: Sequence[int], scoring: Scoring) -> list[Played]:
