@@ -9,6 +9,7 @@ import transformers
 
 from benchmarks import commands, injections, neurofeedback
 from benchmarks.bench import LLAMA_8B, SMOL, Bench
+from icn_evals.engine import cpu
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -39,6 +40,7 @@ parser.add_argument("--small", action="store_true", help="less work in icn and l
 parser.add_argument(
     "--parts", type=int, default=3, choices=range(2, 21), metavar="N", help="short sentences in each one"
 )
+parser.add_argument("--tuned-baseline", action="store_true", help="give the baselines our CPU matmuls and allocator")
 arguments = parser.parse_args()
 if unknown := set(arguments.names) - BENCHMARKS.keys():
     parser.error(f"unknown benchmark {unknown.pop()}")
@@ -49,6 +51,9 @@ with tempfile.TemporaryDirectory() as folder:
     bench = Bench(
         Path(folder), arguments.model, LLAMA_8B if arguments.llama_8b else None, arguments.small, arguments.parts
     )
+    if arguments.tuned_baseline:
+        cpu.tune_memory()
+        cpu.speed_up_linears(bench.baseline.model)
     print(f"{bench.device}, {bench.dtype}: {bench.matmul_rate / 1e9:,.0f} GFLOP/s in a large matmul", flush=True)
     for name in arguments.names or BENCHMARKS:
         BENCHMARKS[name](bench)

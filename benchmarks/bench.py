@@ -18,6 +18,7 @@ from safetensors.numpy import load_file
 from benchmarks.baselines import Baseline
 from icn_evals.analysis import analyse
 from icn_evals.directions.files import entry_path
+from icn_evals.engine.cpu import speed_up_linears
 from icn_evals.stimuli.datasets import load_corpus
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -95,12 +96,13 @@ class Bench:
 
     @cached_property
     def matmul_rate(self):
-        """The best of several large products, in FLOP/s."""
+        """The best of several large products, by torch's kernel or ours, in FLOP/s."""
         size, rates = self.size(2048, 8192), []
-        matrix = torch.randn(size, size, device=self.device, dtype=self.dtype)
-        for _ in range(8):
-            with timed() as clock:
-                matrix @ matrix
+        stock, ours = (torch.nn.Linear(size, size, False, self.device, self.dtype) for _ in range(2))
+        speed_up_linears(ours)
+        for layer in [stock, ours] * 8:
+            with torch.inference_mode(), timed() as clock:
+                layer(stock.weight)
             rates.append(2 * size**3 / clock.seconds)
         return max(rates)
 

@@ -82,7 +82,7 @@ def count_work(path):
         return timed
 
     taps.Taps.run, cache.Pool.take = clocked("passes", counted_run), counted_take
-    cpu.FewRowsLinear.forward = clocked("weights", cpu.FewRowsLinear.forward)
+    cpu.FastLinear.forward = clocked("weights", cpu.FastLinear.forward)
     functional = torch.nn.functional
     functional.scaled_dot_product_attention = clocked("SDPA", functional.scaled_dot_product_attention)
     peak = torch.cuda.max_memory_allocated if torch.cuda.is_available() else int

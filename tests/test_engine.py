@@ -7,7 +7,7 @@ import torch
 import transformers
 
 from icn_evals.engine import sweep as sweeps
-from icn_evals.engine.cpu import speed_up_few_rows
+from icn_evals.engine.cpu import speed_up_linears
 from icn_evals.engine.engine import Engine
 from icn_evals.engine.rows import Sampling, Steer
 from icn_evals.engine.sampling import sample
@@ -425,9 +425,13 @@ def test_two_jobs_that_run_out_of_memory_together_halve_the_cache_once(small, mo
     assert not failures and len(passes) < 60, "one conversation at a time would take 168"
 
 
-def test_a_few_rows_multiply_alike():
-    layer, inputs = torch.nn.Linear(8, 5), torch.randn(2, 3, 8)
+@torch.inference_mode()
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("shape", [(), (1, 0), (1, 1), (2, 2), (2, 3), (1, 300)])
+def test_each_cpu_kernel_multiplies_alike(shape, bias):
+    torch.manual_seed(0)
+    layer, inputs = torch.nn.Linear(8, 5, bias), torch.randn(*shape, 16)[..., ::2]
     expected = layer(inputs)
-    speed_up_few_rows(layer)
+    speed_up_linears(layer)
     assert type(layer) is not torch.nn.Linear
     torch.testing.assert_close(layer(inputs), expected)

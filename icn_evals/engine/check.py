@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from icn_evals.engine.cpu import speed_up_few_rows
+from icn_evals.engine.cpu import speed_up_linears
 from icn_evals.engine.model import block_list, hidden_of, with_hidden
 from icn_evals.engine.packed import Packed
 from icn_evals.engine.plain import Plain
@@ -45,7 +45,7 @@ def choose_way(model: Any, text: Sequence[int]) -> tuple[Way, float]:
         raise MeasurementError("A vector added to a block's output does not reach this model's last block.")
 
     attention = model.config.get_text_config()._attn_implementation
-    speed_up_few_rows(model)  # After the reference passes, so that it is checked too.
+    speed_up_linears(model)  # After the reference passes, so that it is checked too.
     taps = Taps(model)
     candidates: list[Callable[[], Way]] = [
         partial(Packed, taps, skips_blocks=True),

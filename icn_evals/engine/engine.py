@@ -10,7 +10,7 @@ import torch
 
 from icn_evals.engine.chat import SPECIMEN, Chat
 from icn_evals.engine.check import LENGTH, choose_way
-from icn_evals.engine.cpu import keep_freed_memory
+from icn_evals.engine.cpu import tune_memory
 from icn_evals.engine.model import block_list, context_window, fingerprint, free_bytes, private_copy
 from icn_evals.engine.rows import Steer
 from icn_evals.engine.scheduler import Scheduler, too_large
@@ -30,10 +30,10 @@ class Engine:
         self.hidden_size: int = model.config.get_text_config().hidden_size
         self.device: torch.device = model.device
         self.dtype: torch.dtype = model.dtype
+        if self.device.type == "cpu":
+            tune_memory()
         self.way, self.difference = choose_way(model, self.chat.prompt(SPECIMEN)[-2 * LENGTH :])
 
-        if self.device.type == "cpu":
-            keep_freed_memory()
         self._fitting_tokens = free_bytes(model) // self.way.bytes_per_token()
         # A CPU reaches its full speed on a small batch, and shares its memory with everything else.
         share, pass_tokens, leases = (0.7, 8192, 512) if self.device.type == "cuda" else (0.25, 2048, 128)
