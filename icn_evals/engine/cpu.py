@@ -24,6 +24,16 @@ def tune_memory() -> None:
             ctypes.CDLL(None).mallopt(parameter, size)
 
 
+def dismiss_threads() -> None:
+    """End the calling thread's OpenMP team, before another thread computes. Its next kernel starts a new one.
+
+    Once the teams together outnumber the cores, GNU OpenMP sleeps between kernels, though all but one are idle.
+    """
+    if platform.libc_ver()[0] == "glibc" and hasattr(process := ctypes.CDLL(None), "omp_pause_resource_all"):
+        soft = 1
+        process.omp_pause_resource_all(soft)
+
+
 class FastLinear(torch.nn.Linear):
     """The same float32 product, by the faster kernel."""
 

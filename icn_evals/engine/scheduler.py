@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from icn_evals.engine.cpu import dismiss_threads
 from icn_evals.engine.rows import Context, Output, Row, Way
 from icn_evals.errors import InputError
 
@@ -105,6 +106,7 @@ class Scheduler:
             self._inbox.put(message)
             if not self._working:
                 self._working = True
+                dismiss_threads()
                 threading.Thread(target=self._work, name="icn-evals engine").start()
 
     @torch.inference_mode()

@@ -11,6 +11,7 @@ from inspect_ai.solver import Generate, Solver, TaskState, solver
 from inspect_ai.util import display_counter, display_type
 
 from icn_evals.engine.chat import Chat
+from icn_evals.engine.cpu import dismiss_threads
 from icn_evals.engine.engine import Engine
 from icn_evals.provider import describe, engine_of
 from icn_evals.records import STORE_KEY, Record, Subject, by_column
@@ -95,6 +96,16 @@ async def together(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
 async def both(one: Coroutine[Any, Any, T], other: Coroutine[Any, Any, U]) -> tuple[T, U]:
     results: list[Any] = await together([one, other])
     return results[0], results[1]
+
+
+async def in_background(compute: Callable[..., T], *arguments: Any) -> T:
+    def work() -> T:
+        try:
+            return compute(*arguments)
+        finally:
+            dismiss_threads()  # The pool's thread lives on.
+
+    return await asyncio.to_thread(work)
 
 
 class Progress:

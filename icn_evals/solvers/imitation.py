@@ -1,6 +1,5 @@
 """`imitation`: neurofeedback in which the examples' own text shows what each score means."""
 
-import asyncio
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -20,7 +19,7 @@ from icn_evals.engine.session import Session
 from icn_evals.errors import InputError
 from icn_evals.options import ImitationOptions, resolve_layers
 from icn_evals.records import ImitationTrial, seed_of
-from icn_evals.solvers.common import Procedure, Progress, Result, Workload, solve_with, together
+from icn_evals.solvers.common import Procedure, Progress, Result, Workload, in_background, solve_with, together
 from icn_evals.stats.words import word_margin
 from icn_evals.stimuli import prompts
 
@@ -96,7 +95,7 @@ async def axes_and_projections(
         by_layer = np.stack(await together(map(activations, [*fitting, *pool])), axis=1)
         labels, arrays = np.array(list(fitting.values())), {}
         for layer, rows in zip(layers, by_layer, strict=True):
-            for name, axis in (await asyncio.to_thread(fit_axes, rows[: len(fitting)], labels, names)).items():
+            for name, axis in (await in_background(fit_axes, rows[: len(fitting)], labels, names)).items():
                 arrays[f"weight.{layer}.{name}"], arrays[f"bias.{layer}.{name}"] = (axis.weight, np.array([axis.bias]))
                 arrays[f"pool.{layer}.{name}"] = axis(rows[len(fitting) :])
         return Stored(arrays, {})

@@ -1,6 +1,5 @@
 """The probes of `icn`: collected, fitted and tested on first need, then cached."""
 
-import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ from icn_evals.directions.files import Stored, cached, checksum
 from icn_evals.directions.fitting import PENALTIES, fit_probe
 from icn_evals.directions.probe import Probe, from_arrays, to_arrays
 from icn_evals.errors import InputError
-from icn_evals.solvers.common import Progress, together
+from icn_evals.solvers.common import Progress, in_background, together
 from icn_evals.solvers.game import Game, random_scoring
 from icn_evals.stimuli import prompts
 from icn_evals.stimuli.selection import Selection
@@ -41,7 +40,7 @@ async def tested_probes(
             [(activations, labels, groups)] = train
             advance = Progress("Probe search", len(PENALTIES) * len(layers)).advance
             for layer, rows in zip(layers, activations, strict=True):
-                fitted = await asyncio.to_thread(fit_probe, rows, labels, groups, engine.device, advance)
+                fitted = await in_background(fit_probe, rows, labels, groups, engine.device, advance)
                 probes[layer], penalties[layer] = fitted
         notes = [
             {
