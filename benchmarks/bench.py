@@ -31,6 +31,11 @@ LLAMA_8B = {
     "vocab_size": 128256,
     "max_position_embeddings": 131072,
 }
+LAUNCHER = """
+import resource, subprocess, sys
+code = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+print(code, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 @contextmanager
@@ -43,13 +48,13 @@ def timed():
 
 
 def measure(*command):
-    """Seconds, and peak resident GB."""
+    """Seconds, and peak resident GB. A child's peak starts at its parent's, so a small process launches it."""
     with timed() as clock:
-        process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-    if os.waitstatus_to_exitcode(status) not in (0, 1, 3):
+        report = subprocess.check_output([sys.executable, "-c", LAUNCHER, *map(str, command)], text=True)
+    code, kilobytes = map(int, report.split())
+    if code not in (0, 1, 3):
         raise RuntimeError(f"{command} failed")
-    return clock.seconds, usage.ru_maxrss / 1e6
+    return clock.seconds, kilobytes / 1e6
 
 
 def program(name):
