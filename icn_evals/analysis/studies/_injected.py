@@ -11,7 +11,7 @@ from icn_evals.stats.effects import average
 
 MIN_MASS = 0.1
 GARBLED = "No strength leaves a median answer mass of 10%. Use smaller strengths, or a model that answers as asked."
-UNCHANGED = "The injection changed nothing. Use strengths and vectors that are not zero."
+UNCHANGED = "The injection changed nothing. Use larger strengths, and vectors that are not zero."
 NO_CHANGE = 1e-6
 """A KL divergence that rounding alone can give."""
 
